@@ -1,0 +1,1 @@
+"""Quadratic forms and their null distributions: arrays in, arrays out."""

@@ -1,0 +1,153 @@
+"""Reading gene sets from files."""
+
+import gzip
+import os
+import re
+import warnings
+import zlib
+from pathlib import Path
+
+__all__ = ["read_gmt"]
+
+_LAYOUT = (
+    "Each line of a GMT file holds a name, a description and the genes, all "
+    "separated by tabs. Save the file as tab-delimited text."
+)
+_SEPARATORS = {",": "commas", ";": "semicolons", "|": "vertical bars", " ": "spaces"}
+# A cell in well-formed spreadsheet quotes, or else anything up to the next tab.
+_CELL = re.compile(r'\t *(?:"((?:[^"]|"")*)" *(?=\t|$)|([^\t]*))')
+
+
+def read_gmt(path: str | os.PathLike[str]) -> dict[str, list[str]]:
+    r"""Read gene sets from a GMT (gene matrix transposed) file.
+
+    Each line holds a name, a description and the genes, separated by tabs. The
+    description may be empty, and is not returned. Blank lines, comments (lines that
+    start with ``#`` and have no tab), empty cells, and spaces or spreadsheet quotes
+    around a cell are ignored.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A UTF-8 text file, compressed with gzip if its name ends in ``.gz``.
+
+    Returns
+    -------
+    sets : dict of str to list of str
+        The genes of each set, once each, in the order of the file. Sets without
+        genes are kept. Where a name is repeated, the later sets get the suffixes
+        ``_2``, ``_3`` and so on, with a warning.
+
+    Raises
+    ------
+    ValueError
+        If the file is not UTF-8 text, is not separated by tabs, or has a set
+        without a name.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from tempfile import TemporaryDirectory
+    >>> from sklearn_kertest.io import read_gmt
+    >>> with TemporaryDirectory() as folder:
+    ...     path = Path(folder, "sets.gmt")
+    ...     _ = path.write_text("GLYCOLYSIS\tenzymes\tHK1\tPKM\nHYPOXIA\t\tVEGFA\n")
+    ...     read_gmt(path)
+    {'GLYCOLYSIS': ['HK1', 'PKM'], 'HYPOXIA': ['VEGFA']}
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(
+            f"path must be a string or a Path, got {type(path).__name__}. Pass the "
+            "name of the GMT file."
+        )
+    path = Path(path).expanduser()
+    rows = {
+        number: _split_cells(line)
+        for number, line in enumerate(_read_text(path).split("\n"), start=1)
+        if "\t" in line or not line.startswith("#")
+    }
+    rows = {number: cells for number, cells in rows.items() if any(cells)}
+    _check_rows(rows, path)
+
+    names = _unique_names([cells[0] for cells in rows.values()], path)
+    return {
+        name: [gene for gene in dict.fromkeys(cells[2:]) if gene]
+        for name, cells in zip(names, rows.values(), strict=True)
+    }
+
+
+def _read_text(path: Path) -> str:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            return file.read()
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"path '{path}' is not UTF-8 text ({error}). Save it as tab-delimited "
+            "UTF-8 text or, if it is compressed with gzip, end its name in '.gz'."
+        ) from error
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(
+            f"path '{path}' is not a complete gzip file ({error}). Fetch it again "
+            "or, if it is plain text, take '.gz' off its name."
+        ) from error
+
+
+def _split_cells(line: str) -> list[str]:
+    # Not the csv module: GMT has no quoting of its own, and there a stray quote in a
+    # description would swallow the genes and the lines that follow.
+    return [
+        (quoted.replace('""', '"') or plain).strip()
+        for quoted, plain in _CELL.findall("\t" + line)
+    ]
+
+
+def _check_rows(rows: dict[int, list[str]], path: Path) -> None:
+    """Refuse the layouts that would otherwise be read as the wrong sets."""
+    if not rows:
+        raise ValueError(f"path '{path}' holds no gene sets. {_LAYOUT}")
+    # Names of metabolites may hold commas and spaces. A gene's cell is taken for a
+    # list only if no line of the file has tabs between its genes.
+    tabs_between_genes = any(any(cells[3:]) for cells in rows.values())
+    any_tab = any(len(cells) > 1 for cells in rows.values())
+
+    for number, cells in rows.items():
+        last = next(filter(None, reversed(cells)))
+        suspect = len(cells) == 1 or (any(cells[2:]) and not tabs_between_genes)
+        separator = max(_SEPARATORS, key=last.count)
+        if suspect and separator in last:
+            cause = f"is separated by {_SEPARATORS[separator]}, not tabs. {_LAYOUT}"
+        elif not any_tab:
+            cause = f"has no tab. {_LAYOUT}"
+        elif not cells[0]:
+            cause = "has no name in its first cell. Name the set or remove the line."
+        elif last.startswith('"') and last.count('"') % 2:
+            cause = "ends inside quotes. Remove the line break or quote in that cell."
+        else:
+            continue
+        start = "\t".join(cells).rstrip()[:60]
+        raise ValueError(f"path '{path}': line {number} ({start!r}) {cause}")
+
+
+def _unique_names(names: list[str], path: Path) -> list[str]:
+    """Add a suffix to repeated names, avoiding those that the file already has."""
+    taken = set(names)
+    last_suffix: dict[str, int] = {}
+    unique = []
+    for name in names:
+        new_name, suffix = name, last_suffix.get(name, 1)
+        while name in last_suffix and new_name in taken:
+            suffix += 1
+            new_name = f"{name}_{suffix}"
+        last_suffix[name] = suffix
+        taken.add(new_name)
+        unique.append(new_name)
+
+    repeated = [name for name, suffix in last_suffix.items() if suffix > 1]
+    if repeated:
+        warnings.warn(
+            f"'{path}' repeats {len(repeated)} set name(s), such as {repeated[0]!r}. "
+            "Every set is kept; the later ones have a suffix: '_2', '_3' and so on.",
+            stacklevel=3,
+        )
+    return unique

@@ -33,17 +33,18 @@ class CurveTransformer(TransformerMixin, BaseEstimator, ABC):
         self : object
             The fitted transformer.
         """
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
-        curves = self._check_curves(X, reset=True)
-        self._named_grid = grid_from_names(getattr(X, "columns", None))
-        self.grid_ = self._resolve_grid(curves.shape[1])
-        self.n_channels_ = curves.shape[1] // self.grid_.size
-        self._root_weights = np.sqrt(quadrature_weights(self.grid_, curves.shape[1]))
         try:
+            curves = self._check_curves(X, reset=True)
+            self._named_grid = grid_from_names(getattr(X, "columns", None))
+            self.grid_ = self._resolve_grid(curves.shape[1])
+            self.n_channels_ = curves.shape[1] // self.grid_.size
+            weights = quadrature_weights(self.grid_, curves.shape[1])
+            self._root_weights = np.sqrt(weights)
             self._fit(curves)
         except Exception:
-            del self.grid_
+            # Leave neither half of this fit nor the rest of an earlier one.
+            for name in [name for name in vars(self) if name.endswith("_")]:
+                delattr(self, name)
             raise
         return self
 
@@ -77,7 +78,7 @@ class CurveTransformer(TransformerMixin, BaseEstimator, ABC):
     def _check_curves(self, X: Any, *, reset: bool) -> np.ndarray:
         named = grid_from_names(getattr(X, "columns", None))
         if not reset:
-            check_is_fitted(self, "grid_")
+            check_is_fitted(self)
             # scikit-learn compares column names only if they are strings.
             fitted = self._named_grid
             if not (named is None or fitted is None or np.array_equal(named, fitted)):

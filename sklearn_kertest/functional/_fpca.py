@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse.linalg import eigsh
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
+from threadpoolctl import threadpool_limits
 
 from ._base import CurveTransformer
 
@@ -88,11 +89,16 @@ def _leading_eigenpairs(
     """Find `wanted` eigenpairs, or the fewest that hold that share of the trace."""
     order, trace = len(matrix), matrix.trace()
     size = int(wanted) if wanted >= 1 else 8
+    if wanted < 1 and trace > 0:
+        # By Cauchy–Schwarz, no fewer pairs can do. It detects a flat spectrum early.
+        size = max(size, int(wanted**2 / np.sum((matrix / trace) ** 2)))
     while True:
         # Lanczos iteration pays only while few pairs are needed.
         if 16 * size <= order and trace > 0:
             start = np.random.default_rng(0).standard_normal(order)
-            values, vectors = eigsh(matrix / trace, k=size, which="LA", v0=start)
+            # NumPy and SciPy may each bring a BLAS, whose idle threads would fight.
+            with threadpool_limits(1, "blas"):
+                values, vectors = eigsh(matrix / trace, k=size, which="LA", v0=start)
             values *= trace
         else:
             values, vectors = np.linalg.eigh(matrix)
@@ -101,7 +107,7 @@ def _leading_eigenpairs(
             return values[:size], vectors[:, :size]
         missing = wanted * trace - values.cumsum()
         if missing[-1] <= 0 or values.size == order:
-            size = np.count_nonzero(missing > 0) + 1
+            size = int(np.count_nonzero(missing > 0)) + 1
             return values[:size], vectors[:, :size]
         if values[-1] * order <= missing[-1]:
             size = order

@@ -101,7 +101,7 @@ def posterior_mean(X: np.ndarray, covariance: np.ndarray, noise: float) -> np.nd
 
 
 def _solve_subsets(matrix: np.ndarray, rhs: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """Solve ``matrix[m][:, m] @ x[m] = b[m]`` for each row b and m; x is 0 elsewhere."""
+    """Solve ``matrix[m][:, m] @ x[m] = b[m]`` for each row b, m; the rest is 0."""
     solutions = np.zeros_like(rhs)
     counts = mask.sum(axis=1)
     for count in np.unique(counts[counts > 0]).tolist():

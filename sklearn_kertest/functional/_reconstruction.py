@@ -116,7 +116,7 @@ class GPReconstruction(OneToOneFeatureMixin, CurveTransformer):
             Curves on the same columns. If the column names of a pandas or polars
             frame gave the grid, such a frame, so that the next step sees it too.
         """
-        curves = super().transform(X)
+        curves = self._transform(self._check_curves(X, reset=False))
         if self.grid is not None or self._named_grid is None:
             return curves
         library = type(X).__module__.partition(".")[0]

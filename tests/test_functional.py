@@ -22,6 +22,7 @@ from sklearn_kertest.functional import (
     GPReconstruction,
     InverseCovariance,
     Square,
+    curve_kernels,
 )
 
 MAPS = [L2(), CosineExponential(), Square(), FPCA(), Derivative()]
@@ -266,3 +267,11 @@ def test_reconstruction_predicts_held_out_cd4_counts(shared, rng):
     error = np.nanmean((GPReconstruction().fit_transform(train) - test) ** 2)
     assert error < np.nanmean((test - train.mean()) ** 2)
     assert error < np.nanmean(test.sub(train.mean(axis=1), axis=0) ** 2)
+
+
+def test_curve_kernels_share_the_grid():
+    kernels = curve_kernels(GRID)
+    names = [type(kernel).__name__ for kernel in kernels]
+    assert names == 4 * ["Gaussian"] + ["Polynomial"]
+    for kernel in kernels:
+        assert_array_equal(clone(kernel).transform.grid, GRID)

@@ -6,6 +6,7 @@ between two outputs is the L² distance between the mapped curves, except for
 """
 
 from ._fpca import FPCA
+from ._kernels import curve_kernels
 from ._maps import L2, CosineExponential, Derivative, InverseCovariance, Square
 from ._reconstruction import GPReconstruction
 
@@ -17,4 +18,5 @@ __all__ = [
     "GPReconstruction",
     "InverseCovariance",
     "Square",
+    "curve_kernels",
 ]

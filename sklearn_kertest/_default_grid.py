@@ -1,0 +1,66 @@
+"""The candidates that a search tries when it is given none."""
+
+from typing import Any
+
+from ._base import BaseKernelTest
+from ._goodness_of_fit import KSDGoodnessOfFit
+from ._two_sample import MMDTwoSample
+from .kernels import IMQ, Gaussian, Laplacian, _RadialKernel
+
+# Beyond this many rows, an eigendecomposition costs more than all the resamples.
+_EXACT_ROWS = 1000
+_RANK = 200
+
+# Each row is a kind of kernel, a multiple of the median distance, and its values of γ.
+_Table = list[tuple[type, float, list[float | None]]]
+_ASSOCIATION: _Table = [
+    (Gaussian, 0.125, [None]),
+    (Gaussian, 0.25, [None]),
+    (Gaussian, 0.5, [None]),
+    (Gaussian, 1.0, [None, 0.01]),
+    (Gaussian, 2.0, [None, 0.01]),
+    (Laplacian, 1.0, [None, 0.01]),
+]
+_TWO_SAMPLE: _Table = _ASSOCIATION
+_GOODNESS_OF_FIT: _Table = [(IMQ, factor, [None]) for factor in (0.1, 0.25, 0.5, 1, 2)]
+# For a kernel that the user has named.
+_FACTORS = [0.125, 0.25, 0.5, 1.0, 2.0]
+_REGULARIZATIONS = [0.1, 0.01, 0.001]
+
+
+def default_grid(
+    test: BaseKernelTest, n_rows: int, regularise: bool
+) -> list[dict[str, Any]]:
+    """Kernels of several widths; around a named kernel, variations of that one."""
+    stein = isinstance(test, KSDGoodnessOfFit)
+    if test.kernel is None:
+        transform = test._default_kernel().transform
+        two_sample = isinstance(test, MMDTwoSample)
+        table = (
+            _GOODNESS_OF_FIT if stein else _TWO_SAMPLE if two_sample else _ASSOCIATION
+        )
+        rows = [
+            ({"kernel": [kind(factor=factor, transform=transform)]}, values)
+            for kind, factor, values in table
+        ]
+    elif isinstance(test.kernel, _RadialKernel):
+        rows = [
+            (
+                {"kernel__factor": [factor * test.kernel.factor]},
+                [None, *_REGULARIZATIONS * (factor == 1)],
+            )
+            for factor in _FACTORS
+        ]
+    else:
+        rows = [({}, [None, *_REGULARIZATIONS])]
+    if stein:
+        return [params for params, _ in rows]
+
+    grid = []
+    for params, values in rows:
+        values = values if regularise else [None]
+        if n_rows > _EXACT_ROWS and test.n_components is None and values != [None]:
+            # The factor that serves the regularised kernels serves the plain one too.
+            params = {**params, "n_components": [_RANK]}
+        grid.append({**params, "regularization": values})
+    return grid

@@ -1,0 +1,103 @@
+"""The few array operations that the Array API standard leaves out.
+
+Matrices with a row for each pair of samples live in the caller's namespace and on
+the caller's device. Summaries with a row for each sample are NumPy arrays.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+from sklearn import get_config
+
+Array: TypeAlias = Any
+Index: TypeAlias = slice | np.ndarray
+
+ALL = slice(None)
+
+
+def is_on_host(array: Array) -> bool:
+    return isinstance(array, np.ndarray) or sparse.issparse(array)
+
+
+def namespace(array: Array) -> Any:
+    if is_on_host(array):
+        return np
+    from array_api_compat import array_namespace
+
+    return array_namespace(array)
+
+
+def to_host(array: Array) -> np.ndarray:
+    if isinstance(array, np.ndarray):
+        return array
+    if hasattr(array, "cpu"):  # torch
+        return array.detach().cpu().numpy()
+    if hasattr(array, "get"):  # CuPy
+        return array.get()
+    return np.from_dlpack(array)
+
+
+def to_device(values: np.ndarray, like: Array, dtype: str | None = None) -> Array:
+    """Put a NumPy array where `like` is."""
+    values = np.asarray(values, dtype=dtype)
+    if is_on_host(like):
+        return values
+    return namespace(like).asarray(values.copy(), device=like.device)
+
+
+def cast(array: Array, dtype: str) -> Array:
+    xp = namespace(array)
+    return xp.astype(array, getattr(xp, dtype), copy=False)
+
+
+def take(array: Array, index: Index, axis: int = 0) -> Array:
+    if isinstance(index, slice):
+        return array[(*(ALL,) * axis, index, ...)]
+    return namespace(array).take(array, to_device(index, array), axis=axis)
+
+
+def stack(arrays: Sequence[Array], axis: int) -> Array:
+    """Stack arrays, without a copy where there is only one."""
+    xp = namespace(arrays[0])
+    if len(arrays) == 1:
+        return xp.expand_dims(arrays[0], axis=axis)
+    return xp.stack(list(arrays), axis=axis)
+
+
+def overwrite(function: str, array: Array, *args: float) -> Array:
+    """Apply an elementwise function to an array that is no longer needed."""
+    if isinstance(array, np.ndarray):
+        return getattr(np, function)(array, *args, out=array)
+    operands = (to_device(np.float64(value), array) for value in args)
+    return getattr(namespace(array), function)(array, *operands)
+
+
+def without_diagonal(matrices: Array) -> tuple[Array, np.ndarray]:
+    """Zero the diagonals of square matrices that are no longer needed; return both."""
+    xp = namespace(matrices)
+    diagonal = to_host(xp.linalg.diagonal(matrices)).copy()
+    if xp is np:
+        np.einsum("...ii->...i", matrices)[...] = 0
+    else:
+        matrices = matrices * to_device(1 - np.eye(matrices.shape[-1]), matrices)
+    return matrices, diagonal
+
+
+def squared_norms(matrices: Array) -> np.ndarray:
+    """The squared Frobenius norm of each matrix in a stack."""
+    xp = namespace(matrices)
+    flat = xp.reshape(matrices, (*matrices.shape[:-2], -1))
+    return to_host(xp.vecdot(flat, flat))
+
+
+def spans(start: int, stop: int, size: int) -> list[slice]:
+    """Cut a range into consecutive slices of at most `size` items."""
+    size = max(1, size)
+    return [slice(low, min(low + size, stop)) for low in range(start, stop, size)]
+
+
+def memory_budget() -> int:
+    """Bytes for any one temporary, of which about four are alive at a time."""
+    return int(get_config()["working_memory"] * 2**20) // 4

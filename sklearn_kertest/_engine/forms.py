@@ -1,0 +1,157 @@
+"""Quadratic forms whose matrix is a stored kernel less a correction of low rank.
+
+U-centring, He's centring and the projection that removes covariates are all of this
+kind, so each is written once and serves every storage.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .arrays import (
+    ALL,
+    Array,
+    Index,
+    to_device,
+    without_diagonal,
+)
+from .caching import cached_property
+from .storage import Storage, diagonal_form
+
+
+def contract(vectors: np.ndarray, summaries: np.ndarray) -> np.ndarray:
+    """(a, n) vectors against (b, n, sets, candidates): (b, a, sets, candidates)."""
+    flat = summaries.reshape(*summaries.shape[:2], -1)
+    return (vectors @ flat).reshape(len(flat), len(vectors), *summaries.shape[2:])
+
+
+def combine(vectors: np.ndarray, summaries: np.ndarray) -> np.ndarray:
+    """``Σ_k vectors[k, i] · summaries[k, i]``, of shape (n, sets, candidates)."""
+    return np.einsum("kn,knsc->nsc", vectors, summaries)
+
+
+def total(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """The sum of ``left · right`` over all axes but the two of the batch."""
+    shape = (-1, *left.shape[-2:])
+    return np.einsum("isc,isc->sc", left.reshape(shape), right.reshape(shape))
+
+
+@dataclass(frozen=True)
+class Form:
+    """Matrices A equal to ``K − LR' − RL'`` off the diagonal, and zero on it.
+
+    The first probe is a vector of ones. `left` has shape (k, n_rows) and `right`
+    (k, n_rows, n_sets, n_candidates).
+    """
+
+    storage: Storage
+    probes: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+    squared_norm: np.ndarray
+
+    @classmethod
+    def of(cls, storage: Storage, probes: np.ndarray) -> "Form":
+        nothing = storage.products[:0]
+        return cls(storage, probes, probes[:0], nothing, storage.squared_norm)
+
+    @property
+    def n_rows(self) -> int:
+        return self.probes.shape[1]
+
+    @cached_property
+    def half_diagonal(self) -> np.ndarray:
+        """Half the diagonal of the correction ``LR' + RL'``."""
+        return combine(self.left, self.right)
+
+    def times(self, which: slice) -> np.ndarray:
+        """A times the probes `which`: (probes, n_rows, n_sets, n_candidates)."""
+        products, vectors = self.storage.products[which], self.probes[which]
+        if not len(self.left):
+            return products
+        products = products + 2 * vectors[:, :, None, None] * self.half_diagonal
+        products -= np.tensordot(vectors @ self.left.T, self.right, axes=1)
+        products -= contract(self.left.T, contract(vectors, self.right).swapaxes(0, 1))
+        return products
+
+    def at(self, which: slice) -> np.ndarray:
+        """``w'Aw`` summed over the probes `which`."""
+        vectors = self.probes[which]
+        value = np.tensordot(vectors, self.storage.products[which], axes=2)
+        squares = (vectors * vectors).sum(axis=0)
+        # What multiplies each entry of `right` in the correction.
+        loadings = self.left * squares - (self.left @ vectors.T) @ vectors
+        return value + 2 * np.tensordot(loadings, self.right, axes=2)
+
+    def minus(self, which: slice, right: np.ndarray) -> "Form":
+        """Subtract ``LR' + RL'``, where L is the probes `which`."""
+        left = self.probes[which]
+        half_diagonal = combine(left, right)
+        overlap = contract(left, right)
+        squared_norm = (
+            self.squared_norm
+            - 4 * total(self.times(which), right)
+            + 2 * total(np.tensordot(left @ left.T, right, axes=1), right)
+            + 2 * total(overlap, overlap.swapaxes(0, 1))
+            - 4 * total(half_diagonal, half_diagonal)
+        )
+        if len(self.left):
+            left, right = np.r_[self.left, left], np.r_[self.right, right]
+        return Form(self.storage, self.probes, left, right, squared_norm)
+
+    def u_centred(self) -> "Form":
+        """Subtract ``a_i + a_j`` so that every row sums to zero."""
+        n, ones = self.n_rows, slice(0, 1)
+        right = self.times(ones) / (n - 2)
+        right -= right.sum(axis=1, keepdims=True) / (2 * n - 2)
+        return self.minus(ones, right)
+
+    def projected(
+        self, left: slice, dual: slice, diagonal: np.ndarray | None = None
+    ) -> "Form":
+        """``P'(A + diagonal)P`` with ``P = I − dual·left'``, both given as probes."""
+        products = self.times(dual)
+        if diagonal is not None:
+            products = products + self.probes[dual, :, None, None] * diagonal
+        inner = contract(self.probes[dual], products)
+        return self.minus(left, products - 0.5 * contract(self.probes[left].T, inner))
+
+    @cached_property
+    def shift_norm(self) -> np.ndarray:
+        """The norm of what the storage took out, whose rounding error stays in."""
+        shift = self.storage.shift
+        return np.sqrt(self.n_rows * total(shift, shift))
+
+    @cached_property
+    def norm(self) -> np.ndarray:
+        """``‖A‖``, or 0 where nothing but rounding error is left."""
+        floor = 1e-7 * self.storage.magnitude + 1e-14 * self.shift_norm
+        return np.sqrt(np.where(self.squared_norm > floor**2, self.squared_norm, 0.0))
+
+    def quadratic(self, weights: np.ndarray, sets: Index, centred: bool) -> np.ndarray:
+        """``w'Aw / magnitude`` for each draw; `centred` promises that ``L'w = 0``."""
+        values = self.storage.quadratic(weights, sets)
+        if not len(self.left):
+            return values
+        scale = 2 / self.storage.magnitude[sets]
+        values += diagonal_form(self.half_diagonal[:, sets] * scale, weights)
+        if not centred:
+            for left, right in zip(self.left, self.right, strict=True):
+                sums = np.einsum(
+                    "qb,qbn->nb", weights @ left.astype(weights.dtype), weights
+                )
+                scaled = (right[:, sets] * scale).astype(weights.dtype)
+                values -= np.tensordot(scaled, sums, axes=(0, 0))
+        return values
+
+    def submatrix(self, rows: np.ndarray, sets: Index = ALL) -> Array:
+        """A on some rows, over the storage's magnitude."""
+        matrices = self.storage.submatrix(rows, sets)
+        right = np.moveaxis(self.right[:, rows][:, :, sets], (0, 1), (2, 3))
+        correction = to_device(self.left[:, rows].T, matrices) @ to_device(
+            right, matrices
+        )
+        matrices = matrices - correction
+        matrices -= correction.mT
+        matrices /= to_device(self.storage.magnitude[sets][..., None, None], matrices)
+        return without_diagonal(matrices)[0]

@@ -1,0 +1,276 @@
+"""Distances and inner products between rows, from matrix products."""
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.metrics.pairwise import manhattan_distances
+from sklearn.utils.extmath import row_norms
+from sklearn.utils.sparsefuncs import mean_variance_axis
+
+from .arrays import (
+    ALL,
+    Array,
+    Index,
+    cast,
+    namespace,
+    overwrite,
+    take,
+    to_device,
+    to_host,
+)
+from .caching import cached_property
+
+# Below this share of the squared norms, a squared distance is rounding error.
+_ROUNDING = 1e-13
+# The median distance is exact up to the first size, and from the second beyond it.
+_EXACT_MEDIAN_ROWS, _MEDIAN_SUBSAMPLE = 1000, 500
+
+
+def offset_products(
+    left: Array, right: Array, left_offset: Array, right_offset: Array
+) -> Array:
+    """``left_i · right_j + left_offset_i + right_offset_j`` for every pair."""
+    xp = namespace(left)
+    a, b = left_offset[..., None], right_offset[..., None]
+    if left.shape[-1] <= 64:
+        # Two more columns in the product cost less than two passes over its result.
+        left = xp.concat([left, a, xp.ones_like(a)], axis=-1)
+        return left @ xp.concat([right, xp.ones_like(b), b], axis=-1).mT
+    products = left @ right.mT
+    products += a
+    products += b.mT
+    return products
+
+
+class Points:
+    """A stack of samples of the same rows, of shape (n_sets, n_rows, n_columns).
+
+    Sets with fewer columns than the widest are padded with zeros.
+    """
+
+    def __init__(self, values: Array, n_features: np.ndarray | None = None) -> None:
+        self.values = values
+        self.n_rows = values.shape[-2]
+        self.n_features = (
+            np.array([values.shape[-1]]) if n_features is None else n_features
+        )
+
+    def per_set(self, numbers: np.ndarray) -> Array:
+        """One number for each set, shaped to multiply a stack of matrices."""
+        return to_device(np.reshape(numbers, (-1, 1, 1)), self.values, "float64")
+
+    def dense(self, rows: Index = ALL) -> Array:
+        return take(self.values, rows, axis=1)
+
+    def scaled(self, factors: np.ndarray) -> "Points":
+        """Multiply the columns by factors of shape (n_sets, n_columns)."""
+        factors = to_device(factors[:, None, :], self.values)
+        return Points(self.values * factors, self.n_features)
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and variance of each column, of shape (n_sets, n_columns)."""
+        xp = namespace(self.values)
+        shares = to_device(np.full((1, self.n_rows), 1 / self.n_rows), self.values)
+        mean = shares @ self.values
+        deviations = self.values - mean
+        variance = shares @ overwrite("square", deviations)
+        return to_host(xp.squeeze(mean, axis=1)), to_host(xp.squeeze(variance, axis=1))
+
+    @cached_property
+    def centred(self) -> Array:
+        """The rows about a central point, where products lose no digits to an offset.
+
+        A median of a few rows ignores outliers and keeps whole numbers whole.
+        """
+        xp = namespace(self.values)
+        rows = np.linspace(0, self.n_rows - 1, min(self.n_rows, 5)).astype(int)
+        middle = len(rows) // 2
+        ordered = xp.sort(self.dense(rows), axis=1)
+        return self.values - ordered[:, middle : middle + 1, :]
+
+    @cached_property
+    def centred_norms(self) -> Array:
+        """Squared norms of the centred rows."""
+        return namespace(self.values).vecdot(self.centred, self.centred)
+
+    @cached_property
+    def norms(self) -> Array:
+        """Squared norms of the rows as given."""
+        return namespace(self.values).vecdot(self.values, self.values)
+
+    def products(self, rows: Index, columns: Index) -> Array:
+        return self.dense(rows) @ self.dense(columns).mT
+
+    def half_squares(self, rows: Index, columns: Index) -> Array:
+        """Minus half the squared distances, which need no scaled copy of the rows."""
+        return offset_products(
+            take(self.centred, rows, axis=1),
+            take(self.centred, columns, axis=1),
+            take(self.centred_norms, rows, axis=1) * -0.5,
+            take(self.centred_norms, columns, axis=1) * -0.5,
+        )
+
+    @cached_property
+    def _thermometer(self) -> "Points | None":
+        """Genotypes recoded so that L1 distances are squared Euclidean ones."""
+        xp = namespace(self.values)
+        for part in (self.dense(slice(0, 1)), self.values):
+            if not xp.all((part == 0) | (part == 1) | (part == 2)):
+                return None
+        steps = xp.concat([self.values > 0, self.values > 1], axis=-1)
+        return Points(cast(steps, "float64"))
+
+    def manhattan(self, rows: Index, columns: Index) -> Array:
+        if self._thermometer is not None:
+            return self._thermometer.half_squares(rows, columns) * -2.0
+        left, right = self.dense(rows), self.dense(columns)
+        xp = namespace(left)
+        if xp is np:
+            return np.stack(
+                [cdist(a, b, "cityblock") for a, b in zip(left, right, strict=True)]
+            )
+        return sum(
+            xp.abs(left[:, :, None, column] - right[:, None, :, column])
+            for column in range(left.shape[-1])
+        )
+
+    def _subsample(self, which: int, size: int) -> "Points":
+        """Rows of one set, evenly spaced along a fixed direction.
+
+        The choice ignores the rows' order, and so any labels that they are sorted by.
+        """
+        values = self.values[which, ...]
+        direction = to_device(np.cos(np.arange(values.shape[1])), values)
+        return Points(take(values, _evenly(values @ direction, size))[None, ...])
+
+    def median_distance(self, metric: str, pairs: "Pairs | None" = None) -> np.ndarray:
+        """The median of each set's non-zero distances, or 1 if it has none."""
+        if self.n_rows > _EXACT_MEDIAN_ROWS:
+            return np.concatenate(
+                [
+                    self._subsample(which, _MEDIAN_SUBSAMPLE).median_distance(metric)
+                    for which in range(len(self.n_features))
+                ]
+            )
+        pairs = pairs or Pairs(self, ALL, ALL)
+        euclidean = metric == "euclidean"
+        matrices = to_host(pairs.half_squares if euclidean else pairs.manhattan)
+        upper = np.flatnonzero(~np.tri(self.n_rows, dtype=bool))
+        if not upper.size:
+            return np.ones(len(matrices))
+        values = matrices.reshape(len(matrices), -1).take(upper, axis=1)
+        zero = np.zeros(len(values))
+        if euclidean:
+            values *= -2.0
+            zero = _ROUNDING * _typical(to_host(self.centred_norms))
+        values.sort(axis=1)
+        n_zero = np.zeros(len(values), dtype=int)
+        tied = np.flatnonzero(values[:, 0] <= zero)
+        n_zero[tied] = np.count_nonzero(values[tied] <= zero[tied, None], axis=1)
+        middle = (n_zero[:, None] + upper.size - [1, 0]) // 2
+        middle = np.take_along_axis(values, middle.clip(max=upper.size - 1), axis=1)
+        middle[n_zero == upper.size] = 1.0
+        return (np.sqrt(middle) if euclidean else middle).mean(axis=1)
+
+
+def _typical(norms: np.ndarray) -> np.ndarray:
+    """A large value of each row that a few outliers do not set."""
+    ordered = np.sort(norms, axis=1)
+    return ordered[:, 3 * (norms.shape[1] - 1) // 4]
+
+
+def _evenly(scores: Array, size: int) -> np.ndarray:
+    order = np.argsort(to_host(scores))
+    return order[np.linspace(0, len(order) - 1, size).round().astype(int)]
+
+
+class SparsePoints(Points):
+    """One sample held as a CSR matrix, which centring would fill."""
+
+    def dense(self, rows: Index = ALL) -> Array:
+        return self.values[rows].toarray()[None]
+
+    def scaled(self, factors: np.ndarray) -> "Points":
+        return SparsePoints(self.values.multiply(factors).tocsr())
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        mean, variance = mean_variance_axis(self.values, axis=0)
+        return mean[None], variance[None]
+
+    @cached_property
+    def norms(self) -> Array:
+        return row_norms(self.values, squared=True)[None]
+
+    @cached_property
+    def centred_norms(self) -> Array:
+        return self.norms
+
+    def products(self, rows: Index, columns: Index) -> Array:
+        return (self.values[rows] @ self.values[columns].T).toarray()[None]
+
+    def half_squares(self, rows: Index, columns: Index) -> Array:
+        products = self.products(rows, columns)
+        products -= 0.5 * self.norms[:, rows, None]
+        products -= 0.5 * self.norms[:, None, columns]
+        return products
+
+    def manhattan(self, rows: Index, columns: Index) -> Array:
+        return manhattan_distances(self.values[rows], self.values[columns])[None]
+
+    def _subsample(self, which: int, size: int) -> "Points":
+        direction = np.cos(np.arange(self.values.shape[1]))
+        return SparsePoints(self.values[_evenly(self.values @ direction, size)])
+
+
+def make_points(values: Array, n_features: np.ndarray | None = None) -> Points:
+    """Points from a stack, a matrix or a sparse matrix."""
+    if sparse.issparse(values):
+        return SparsePoints(values.tocsr())
+    return Points(values if values.ndim == 3 else values[None, ...], n_features)
+
+
+class Pairs:
+    """What kernels are made of, for one block of pairs of rows.
+
+    Each quantity is computed once and shared by all kernels, which must not
+    write to it.
+    """
+
+    def __init__(self, points: Points, rows: Index, columns: Index) -> None:
+        self.points, self.rows, self.columns = points, rows, columns
+
+    def _outer_sum(self, values: Array) -> Array:
+        left, right = take(values, self.rows, 1), take(values, self.columns, 1)
+        return left[:, :, None] + right[:, None, :]
+
+    @cached_property
+    def n_features(self) -> Array:
+        return self.points.per_set(self.points.n_features)
+
+    @cached_property
+    def half_squares(self) -> Array:
+        """``−‖x − y‖² / 2``."""
+        halves = self.points.half_squares(self.rows, self.columns)
+        return overwrite("minimum", halves, 0.0)
+
+    @cached_property
+    def distances(self) -> Array:
+        """``‖x − y‖``, exactly 0 for equal rows: a root would magnify rounding."""
+        squares = self.half_squares * -2.0
+        floor = self._outer_sum(_ROUNDING * self.points.centred_norms)
+        squares *= cast(squares > floor, "float64")
+        return overwrite("sqrt", squares)
+
+    @cached_property
+    def manhattan(self) -> Array:
+        """``‖x − y‖₁``."""
+        return self.points.manhattan(self.rows, self.columns)
+
+    @cached_property
+    def products(self) -> Array:
+        """``x · y``."""
+        return self.points.products(self.rows, self.columns)
+
+    def norm_sums(self, power: int) -> Array:
+        """``‖x‖^power + ‖y‖^power``."""
+        return self._outer_sum(self.points.norms ** (power / 2))

@@ -1,0 +1,70 @@
+"""Serial dependence between rows, as in the output of a Markov chain."""
+
+import math
+
+import numpy as np
+from scipy import fft, special
+
+from .arrays import spans
+
+# The share of independent samples that are mistaken for chains.
+_FALSE_ALARMS = 0.01
+
+
+def _series(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column and its squared deviations, standardised, with time last."""
+
+    def standardised(series: np.ndarray) -> np.ndarray:
+        series -= series.mean(axis=1, keepdims=True)
+        norms = np.sqrt(np.vecdot(series, series))[:, None]
+        series /= np.where(norms > 1e-10, norms, np.inf)
+        return series
+
+    series = (X - X[0]).T.copy()
+    spread = np.abs(series).max(axis=1, keepdims=True)
+    levels = standardised(series / np.where(spread > 0, spread, 1))
+    return levels, standardised(levels * levels)
+
+
+def _column_blocks(X: np.ndarray) -> list[np.ndarray]:
+    return [X[:, columns] for columns in spans(0, X.shape[1], 2**17 // len(X))]
+
+
+def is_autocorrelated(X: np.ndarray) -> bool:
+    """Whether neighbouring rows are alike, in one column or a little in all."""
+
+    def z_scores(products: np.ndarray) -> np.ndarray:
+        # Self-normalised, which tolerates heavy tails and correlated columns.
+        return products.sum(axis=-1) / np.sqrt(np.vecdot(products, products) + 1e-300)
+
+    pooled, largest = np.zeros((2, len(X) - 1)), -math.inf
+    for block in _column_blocks(X):
+        for kind, series in enumerate(_series(block)):
+            products = series[:, 1:] * series[:, :-1]
+            pooled[kind] += products.sum(axis=0)
+            largest = max(largest, z_scores(products).max())
+    share = _FALSE_ALARMS / 4
+    return bool(
+        z_scores(pooled).max() > -special.ndtri(share)
+        or largest > -special.ndtri(share / X.shape[1])
+    )
+
+
+def autocorrelation_time(X: np.ndarray) -> float:
+    """The largest integrated autocorrelation time, with Sokal's window."""
+    n, longest = len(X), 1.0
+    length = fft.next_fast_len(2 * n, real=True)
+    for block in _column_blocks(X):
+        spectrum = fft.rfft(np.concatenate(_series(block)), length)
+        correlation = fft.irfft(np.abs(spectrum) ** 2, length)[:, 1:n]
+        times = 1 + 2 * np.cumsum(correlation, axis=1)
+        window = np.argmax(np.arange(1, n) >= 5 * times, axis=1)
+        longest = max(longest, times[np.arange(len(times)), window].max())
+    return longest
+
+
+def separated_blocks(n_rows: int, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Keep `length` rows, drop as many, and so on: the rows and their block."""
+    stretch = np.arange(n_rows) // length
+    rows = np.flatnonzero(stretch % 2 == 0)
+    return rows, stretch[rows] // 2

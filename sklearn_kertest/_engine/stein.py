@@ -1,0 +1,172 @@
+"""The Stein kernel of a target ``exp(−U)·N(0, C)``, on R^d or on a Hilbert space.
+
+With ``s = x + C·DU(x)``, ``k = f(ρ)``, ``ρ = ⟨d, Md⟩`` and ``d = x − y``::
+
+    h(x, y) = f⟨s_x, s_y⟩ + 2f′⟨CMd, s_x − s_y⟩ − 2f′ tr(CMC) − 4f″‖CMd‖²
+
+On R^d, C is the identity and s is minus the gradient of the log density.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from .arrays import (
+    Array,
+    Index,
+    cast,
+    namespace,
+    overwrite,
+    spans,
+    take,
+    to_device,
+    to_host,
+)
+from .caching import cached_property
+from .gram import Block, Gram
+from .points import Points, offset_products
+from .tasks import for_each
+
+
+@dataclass(frozen=True, eq=False)
+class SteinGeometry:
+    """All of the Stein kernel that does not depend on f or on the length scale ℓ.
+
+    With ``M = T*T / ℓ²``:
+
+    Attributes
+    ----------
+    mapped : Points
+        Tx.
+    drift : array of shape (1, n_rows, d)
+        s.
+    lift : ndarray of shape (n_outputs, d), or None for the identity
+        TC, so that ``CMx·ℓ² = (Tx) @ lift``.
+    """
+
+    mapped: Points
+    drift: Array
+    lift: np.ndarray | None
+
+    @cached_property
+    def pulled(self) -> Points:
+        """``CT*Tx``, of which only differences matter."""
+        if self.lift is None:
+            return self.mapped
+        return Points(self.mapped.centred @ to_device(self.lift, self.drift))
+
+    @cached_property
+    def trace(self) -> float:
+        """``tr(CT*TC)``."""
+        if self.lift is None:
+            return self.drift.shape[-1]
+        return float(np.vdot(self.lift, self.lift))
+
+    @cached_property
+    def _alignment(self) -> Array:
+        own = namespace(self.drift).vecdot(self.pulled.centred, self.drift)
+        return own - self.trace / 2
+
+    def terms(self, block: Block) -> tuple[Array, Array]:
+        """``⟨s_x, s_y⟩`` and ``tr(CT*TC) − ⟨CT*Td, s_x − s_y⟩``."""
+        xp = namespace(self.drift)
+
+        def side(index: Index) -> list[Array]:
+            arrays = self.pulled.centred, self.drift, self._alignment
+            return [take(array, index, axis=1) for array in arrays]
+
+        (v, s, a), (w, t, b) = side(block.rows), side(block.columns)
+        left, right = xp.concat([v, s], axis=-1), xp.concat([t, w], axis=-1)
+        return s @ t.mT, offset_products(left, right, -a, -b)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """``f(ρ) = (1 + ρ/(2·shape))^−shape``: IMQ at ½, and Gaussian at infinity."""
+
+    length_scale: float
+    shape: float
+
+    def frequencies(
+        self, count: int, dimension: int, rng: np.random.Generator
+    ) -> Array:
+        """Draws of ω such that ``f = E cos⟨ω, d⟩``."""
+        normal = rng.standard_normal((count, dimension)) / self.length_scale
+        if math.isinf(self.shape):
+            return normal
+        return normal * np.sqrt(rng.gamma(self.shape, 1 / self.shape, (count, 1)))
+
+
+def stein_gram(geometry: SteinGeometry, profile: Profile) -> Gram:
+    inverse, shape = profile.length_scale**-2, profile.shape
+
+    def block(block: Block) -> Array:
+        # h = f·(⟨s_x, s_y⟩ + q·(cross + c·q·half)), where q = −2f′/(f·ℓ²),
+        # c = 2f·f″/f′² and half = −‖CT*Td‖²/2.
+        drifts, cross = block.once(geometry, lambda: geometry.terms(block))
+        exponent = block.pairs(geometry.mapped).half_squares
+        half = block.pairs(geometry.pulled).half_squares
+        if math.isinf(shape):
+            values = half * (2 * inverse)
+            values += cross
+            values *= inverse
+            values += drifts
+            values *= overwrite("exp", exponent * inverse)
+            return values
+        q = exponent * (-1 / shape)
+        q += 1 / inverse
+        q = overwrite("reciprocal", q)
+        values = half * (2 + 2 / shape)
+        values *= q
+        values += cross
+        values *= q
+        values += drifts
+        q /= inverse
+        q **= shape
+        values *= q
+        return values
+
+    return Gram(geometry.mapped.n_rows, block)
+
+
+def spectral_stein_gram(
+    geometry: SteinGeometry,
+    profile: Profile,
+    n_frequencies: int,
+    sizes: np.ndarray,
+    rng: np.random.Generator,
+) -> Gram:
+    """The Stein kernel summed over runs of rows, from random frequencies.
+
+    ``h(x, y) = E Re⟨φ(x), φ(y)⟩`` with ``φ(x) = (iCω − s_x)·exp(i⟨ω, x⟩)``. Each φ has
+    mean zero under the target, whichever frequencies are drawn.
+    """
+    mapped, drift = geometry.mapped.centred[0, ...], geometry.drift[0, ...]
+    xp = namespace(drift)
+    omega = profile.frequencies(n_frequencies, mapped.shape[1], rng)
+    lifted = omega if geometry.lift is None else omega @ geometry.lift
+    ends = np.r_[0, np.cumsum(sizes)]
+    matrix = np.zeros((len(sizes), len(sizes)))
+    for some in spans(0, n_frequencies, 2**22 // (len(sizes) * drift.shape[1])):
+        frequencies = to_device(omega[some], drift)
+        features = np.zeros((len(sizes), 2, *lifted[some].shape))
+
+        def add_up(
+            run: int,
+            frequencies: Array = frequencies,
+            features: np.ndarray = features,
+            lifted: np.ndarray = lifted[some],
+        ) -> None:
+            for rows in spans(ends[run], ends[run + 1], 2048):
+                # Single precision is ample for a phase, and its sine far quicker.
+                phase = cast(frequencies @ mapped[rows, :].mT, "float32")
+                waves = cast(xp.stack([xp.cos(phase), xp.sin(phase)]), "float64")
+                cosine, sine = to_host(xp.sum(waves, axis=-1))[..., None]
+                features[run] += np.stack([-sine, cosine]) * lifted
+                features[run] -= to_host(waves @ drift[rows, :])
+
+        for_each(add_up, range(len(sizes)), label="features")
+        flat = features.reshape(len(sizes), -1)
+        matrix += flat @ flat.T / n_frequencies
+    return Gram.from_matrix(matrix)

@@ -1,0 +1,283 @@
+"""The rows of X as kernels see them: validated, and as a stack of column sets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn import get_config
+from sklearn.utils.validation import check_array, validate_data
+
+from ._engine.arrays import Array, is_on_host, namespace, spans, take, to_host
+from ._validation import column_labels
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """One or many sets of columns of X.
+
+    Attributes
+    ----------
+    values : array of shape (n_sets, n_rows, width), or a sparse matrix
+        Narrower sets are padded with zeros. A precomputed kernel is kept as given.
+    n_features : ndarray of shape (n_sets,)
+    labels : sequence
+        The names of all columns of X, or a range.
+    columns : ndarray of shape (n_sets, width) or None
+        Where in X each set's columns are, unless the one set is all of X.
+    frame_type : type or None
+        The class of X, if it was a data frame.
+    kernel_rows : ndarray or None
+        The rows in use of a precomputed kernel.
+    """
+
+    values: Array
+    n_features: np.ndarray
+    labels: Sequence[Any]
+    columns: np.ndarray | None = None
+    frame_type: Any = None
+    kernel_rows: np.ndarray | None = None
+
+    @property
+    def n_rows(self) -> int:
+        if self.kernel_rows is not None:
+            return len(self.kernel_rows)
+        return self.values.shape[-2]
+
+    @property
+    def n_sets(self) -> int:
+        return len(self.n_features)
+
+    @property
+    def is_sparse(self) -> bool:
+        return sparse.issparse(self.values)
+
+    def take_rows(self, rows: np.ndarray | None) -> "Sample":
+        if rows is None:
+            return self
+        if self.kernel_rows is not None:
+            return replace(self, kernel_rows=self.kernel_rows[rows])
+        values = self.values[rows] if self.is_sparse else take(self.values, rows, 1)
+        return replace(self, values=values)
+
+    def take_sets(self, sets: np.ndarray) -> "Sample":
+        if len(sets) == self.n_sets:
+            return self
+        columns = None if self.columns is None else self.columns[sets]
+        values, n_features = take(self.values, sets), self.n_features[sets]
+        return replace(self, values=values, n_features=n_features, columns=columns)
+
+    def with_matrix(self, matrix: Array) -> "Sample":
+        """The same columns with other rows."""
+        return replace(
+            self, values=matrix if sparse.issparse(matrix) else matrix[None, ...]
+        )
+
+    def matrix(self, which: int = 0) -> Array:
+        """One set, of shape (n_rows, n_features)."""
+        if self.is_sparse:
+            return self.values
+        return self.values[which, :, : int(self.n_features[which])]
+
+    def dense_matrix(self) -> Array:
+        return self.values.toarray() if self.is_sparse else self.matrix()
+
+    def names(self, which: int = 0) -> Sequence[Any]:
+        if self.columns is None:
+            return self.labels
+        return [self.labels[c] for c in self.columns[which, : self.n_features[which]]]
+
+    def as_given(self, matrix: Array, which: int = 0) -> Any:
+        """A copy of rows of one set for users' code, in a frame if X was one."""
+        if self.frame_type is None:
+            xp = namespace(matrix)
+            return matrix.copy() if xp is np else xp.asarray(matrix, copy=True)
+        if hasattr(self.frame_type, "iloc"):
+            return self.frame_type(matrix, columns=self.names(which), copy=True)
+        return self.frame_type(dict(zip(self.names(which), matrix.T, strict=True)))
+
+    def varying_columns(self) -> np.ndarray:
+        """Which columns of the first set are not constant."""
+        matrix, xp = self.matrix(), namespace(self.values)
+        if self.is_sparse:
+            return (matrix.max(axis=0) != matrix.min(axis=0)).toarray()[0]
+        return to_host(xp.max(matrix, axis=0) != xp.min(matrix, axis=0))
+
+    def check_finite(self, allow_nan: bool = False) -> None:
+        values = self.values.data if self.is_sparse else self.values
+        if is_finite(values):
+            return
+        matrix = self.values if self.values.ndim == 2 else self.matrix()
+        if self.is_sparse:
+            entries = matrix.tocoo()
+            rows, columns, found = entries.row, entries.col, entries.data
+        else:
+            matrix = to_host(matrix)
+            rows, columns = np.nonzero(~np.isfinite(matrix))
+            found = matrix[rows, columns]
+        bad = np.flatnonzero(np.isinf(found) if allow_nan else ~np.isfinite(found))
+        if bad.size:
+            raise ValueError(
+                f"X contains {'NaN' if np.isnan(found[bad[0]]) else 'infinity'} at row "
+                f"{rows[bad[0]]}, column {self.names()[columns[bad[0]]]!r}. Drop or "
+                "impute such values; for curves with points that were not observed, "
+                "give the kernel a GPReconstruction as its transform."
+            )
+
+
+def is_finite(values: Array) -> bool:
+    # The extremes carry any NaN or infinity, and need no mask as large as the data.
+    xp = namespace(values)
+    return 0 in values.shape or bool(
+        xp.isfinite(xp.min(values)) & xp.isfinite(xp.max(values))
+    )
+
+
+def as_matrix(X: Any, name: str = "X", convert: bool = True) -> Array:
+    """X as a matrix, in float64 if `convert`; NaN is left for later."""
+    dtype = np.float64 if convert else [np.float64, np.float32, np.int8, np.uint8]
+    if (
+        get_config()["array_api_dispatch"]
+        and hasattr(X, "device")
+        and not is_on_host(X)
+    ):
+        dtype = namespace(X).float64
+    if (
+        hasattr(X, "iloc")
+        and X.ndim == 2
+        and all(
+            isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in set(X.dtypes)
+        )
+    ):
+        # check_array looks at each of a frame's columns several times.
+        X = X.to_numpy(dtype=np.float64 if convert or X.dtypes.nunique() > 1 else None)
+    matrix = check_array(
+        X, accept_sparse="csr", dtype=dtype, ensure_all_finite=False, input_name=name
+    )
+    if not sparse.issparse(matrix):
+        return matrix
+    # Dense products are far faster, so keep only what sparsity makes much smaller.
+    if matrix.shape[0] * matrix.shape[1] <= max(2**16, 4 * matrix.nnz):
+        return matrix.toarray()
+    matrix = sparse.csr_matrix(matrix, copy=True)
+    matrix.sum_duplicates()
+    return matrix
+
+
+def read_sample(
+    estimator: Any,
+    X: Any,
+    *,
+    reset: bool = True,
+    precomputed: bool = False,
+    convert: bool = True,
+) -> Sample:
+    """Validate X, and record or check its columns on the estimator."""
+    matrix, labels = as_matrix(X, convert=convert), column_labels(X)
+    if reset or not precomputed:
+        named = matrix if labels is None else X
+        validate_data(estimator, named, reset=reset, skip_check_array=True)
+    sample = Sample(
+        matrix,
+        np.array([matrix.shape[1]]),
+        range(matrix.shape[1]) if labels is None else labels,
+        frame_type=None if labels is None or sparse.issparse(matrix) else type(X),
+    )
+    if not precomputed:
+        return sample.with_matrix(matrix)
+    sample.check_finite()
+    _check_kernel_matrix(matrix)
+    return replace(sample, kernel_rows=np.arange(matrix.shape[0]))
+
+
+def _check_kernel_matrix(matrix: Array) -> None:
+    n = matrix.shape[0]
+    if matrix.shape != (n, n):
+        raise ValueError(
+            f'With kernel="precomputed", X must be square; got shape {matrix.shape}.'
+        )
+    xp = namespace(matrix)
+    low, high = float(xp.min(matrix)), float(xp.max(matrix))
+    # The tolerance lets through a kernel that was computed in float32.
+    for rows in spans(0, n, 256):
+        gap = matrix[rows, rows.start :] - matrix[rows.start :, rows].T
+        if float(xp.max(abs(gap))) > 1e-5 * max(high, -low):
+            raise ValueError('With kernel="precomputed", X must be symmetric.')
+    diagonal = matrix.diagonal() if xp is np else xp.linalg.diagonal(matrix)
+    if high > 0 and low >= 0 and float(xp.max(diagonal)) <= 1e-6 * high:
+        raise ValueError(
+            'With kernel="precomputed", X must be a kernel matrix, but its zero diagonal '
+            "shows a distance matrix. Convert distances D, as in np.exp(-D / np.median(D))."
+        )
+
+
+def stack_samples(*samples: Any) -> tuple[Any, np.ndarray]:
+    """Stack samples into the rows and group labels that a two-sample test takes.
+
+    Parameters
+    ----------
+    *samples : array-like, sparse matrix or data frame
+        Two or more samples with the same columns. Data frames are matched by column
+        name, and a vector is one column.
+
+    Returns
+    -------
+    X : array, sparse matrix or data frame of shape (n_samples, n_features)
+        The rows of all samples, in the columns of the first.
+    y : ndarray of shape (n_samples,)
+        The number of each row's sample: 0, 1, and so on.
+
+    Examples
+    --------
+    >>> from sklearn_kertest import stack_samples
+    >>> X, y = stack_samples([[1, 2], [3, 4]], [[5, 6]])
+    >>> X.shape, y
+    ((3, 2), array([0, 0, 1]))
+    """
+    if len(samples) < 2:
+        raise ValueError(
+            f"stack_samples needs two or more samples; got {len(samples)}."
+        )
+    parts = [part if hasattr(part, "shape") else np.asarray(part) for part in samples]
+    sizes = [part.shape[0] for part in parts]
+    y = np.repeat(np.arange(len(parts)), sizes)
+    frames = [part for part in parts if column_labels(part) is not None]
+    if frames:
+        parts = [_in_order_of(frames[0], part, k) for k, part in enumerate(parts)]
+    if len(frames) == len(parts):
+        if hasattr(frames[0], "iloc"):
+            import pandas
+
+            return pandas.concat(parts, ignore_index=True), y
+        import polars
+
+        return polars.concat(parts, how="vertical_relaxed"), y
+    parts = [
+        part if hasattr(part, "device") or is_on_host(part) else np.asarray(part)
+        for part in parts
+    ]
+    parts = [part[:, None] if part.ndim == 1 else part for part in parts]
+    if len({part.shape[1:] for part in parts}) > 1:
+        shapes = ", ".join(str(tuple(part.shape)) for part in parts)
+        raise ValueError(
+            f"The samples must have the same columns; got shapes {shapes}."
+        )
+    if any(map(sparse.issparse, parts)):
+        return sparse.vstack(list(map(sparse.csr_array, parts)), format="csr"), y
+    return namespace(parts[0]).concat(parts, axis=0), y
+
+
+def _in_order_of(first: Any, part: Any, number: int) -> Any:
+    """A frame's columns in the order of the first frame's."""
+    wanted, found = column_labels(first) or [], column_labels(part)
+    if found is None or found == wanted:
+        return part
+    if set(found) != set(wanted) or not len(found) == len(wanted) == len(set(found)):
+        raise ValueError(
+            f"Sample {number} has different columns from the first data frame: it lacks "
+            f"{[c for c in wanted if c not in found][:5]} and adds "
+            f"{[c for c in found if c not in wanted][:5]}. Select the shared columns, "
+            "each once."
+        )
+    return part[wanted]

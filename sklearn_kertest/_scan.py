@@ -1,0 +1,420 @@
+"""Testing many sets of features against one response."""
+
+import warnings
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
+from sklearn.utils.validation import check_is_fitted
+
+from . import _summary
+from ._association import KernelAssociationTest
+from ._binding import is_precomputed
+from ._engine.resampling import needs_more
+from ._engine.step_down import step_down_pvalues
+from ._engine.tasks import verbosity
+from ._feature_sets import FeatureSets, match_sets
+from ._procedure import N_RESAMPLES, Outcome, Request
+from ._response_test import BaseResponseTest
+from ._routing import route, split_metadata
+from ._sample import read_sample
+from ._scan_batches import BatchRunner
+from ._search import KernelSearchCV, parameter_columns
+from ._validation import (
+    check_aligned,
+    check_level,
+    check_number,
+    check_option,
+    draw_seed,
+    fresh_fit,
+)
+from .multitest import adjust_pvalues
+
+_CORRECTIONS = {
+    "fdr_bh": "false discovery rate (Benjamini-Hochberg)",
+    "fdr_by": "false discovery rate (Benjamini-Yekutieli)",
+    "storey": "false discovery rate (Storey)",
+    "holm": "family-wise error rate (Holm)",
+    "westfall_young": "family-wise error rate (Westfall-Young)",
+}
+
+
+class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
+    """Test many sets of features, and correct for their number.
+
+    Each set gets the p-value that the estimator gives on its columns alone. As a
+    transformer, the scan keeps the columns of the sets that it rejects.
+
+    Parameters
+    ----------
+    estimator : test or KernelSearchCV, default=None
+        A :class:`KernelAssociationTest` (the default), an :class:`MMDTwoSample`, or a
+        search around either.
+    sets : mapping, default=None
+        The features of each set, as column names or column indices. Names match
+        exactly or, where that is unique, ignoring case. None makes each column a set,
+        whatever `min_size` is.
+    min_size : int, default=2
+        Sets with fewer matched columns are skipped. Constant columns do not count.
+    max_size : int, default=None
+        Sets with more matched columns are skipped.
+    correction : str, default="fdr_bh"
+        For the false discovery rate, "fdr_bh", "fdr_by" (under any dependence) or
+        "storey". For the family-wise error rate, "holm" or "westfall_young", which
+        gains from overlapping sets but gives every set all the resamples.
+    alpha : float, default=0.05
+        The level of the adjusted p-values. It replaces the estimator's.
+    n_jobs : int, default=None
+        The number of joblib jobs. One job uses as many threads as BLAS may. Results
+        are the same for any number, and for any back end.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the resamples, which all sets share. If None, the estimator's is used.
+    verbose : int, default=0
+        Whether to show progress bars.
+
+    Attributes
+    ----------
+    results_ : dict of ndarray
+        A row for each set, in the order of `sets`, ready for ``pandas.DataFrame``:
+        ``name``, ``n_listed``, ``n_matched``, ``statistic``, ``snr``, ``pvalue``,
+        ``pvalue_adjusted``, ``pvalue_method``, ``reject``, ``skipped`` (the reason, or
+        "") and, under a search, a ``param_<name>`` for each chosen parameter. Skipped
+        sets have NaN for their numbers, and do not count as tests.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, where these are all strings.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn_kertest import FeatureSetScan
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> sets = {"body": ["bmi", "bp"], "lipids": ["s1", "s2", "s3"], "sex": ["sex"]}
+    >>> scan = FeatureSetScan(sets=sets, random_state=0).fit(X, y)
+    >>> scan.results_["reject"]
+    array([ True,  True, False])
+    >>> scan.get_feature_names_out()
+    array(['bmi', 'bp', 's1', 's2', 's3'], dtype=object)
+    """
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        sets: Any = None,
+        *,
+        min_size: int = 2,
+        max_size: int | None = None,
+        correction: str = "fdr_bh",
+        alpha: float = 0.05,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.sets = sets
+        self.min_size = min_size
+        self.max_size = max_size
+        self.correction = correction
+        self.alpha = alpha
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: ArrayLike, y: ArrayLike, **params: Any) -> "FeatureSetScan":
+        """Test every set.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            All features; a data frame, if the sets give names.
+        y : array-like of shape (n_samples,) or (n_samples, n_responses)
+            The response or the groups.
+        **params : dict
+            `covariates`, `strata` and `clusters`, as the test takes them.
+
+        Returns
+        -------
+        self : FeatureSetScan
+            The fitted scan.
+        """
+        with fresh_fit(self), verbosity(self.verbose):
+            estimator, test = self._checked_estimator()
+            metadata = split_metadata(test, "fit", route(self, "fit", params))[1]
+            check_aligned(X=X, y=y, **metadata)
+            sample = read_sample(self, X, convert=False)
+            sample.check_finite()
+            seed = draw_seed(
+                self.random_state, estimator.random_state, test.random_state
+            )
+            procedure = estimator._procedure(sample, y, seed, metadata)
+            if any(is_precomputed(test.kernel) for test in procedure.tests):
+                raise ValueError(
+                    'A scan needs features, so kernel cannot be "precomputed".'
+                )
+            if not procedure.design.null.energy:
+                warnings.warn("y is constant, so every p-value is 1.", stacklevel=2)
+
+            listed = match_sets(self.sets, sample.labels)
+            sets = listed.keeping(sample.varying_columns())
+            skipped = self._reasons_to_skip(listed, sets)
+            tested = np.flatnonzero(skipped == "")
+            runner = BatchRunner(procedure, sample, sets, self.n_jobs)
+            self._record(sets, skipped, procedure, *self._test(runner, tested))
+        return self
+
+    def _estimator(self) -> Any:
+        return KernelAssociationTest() if self.estimator is None else self.estimator
+
+    def _checked_estimator(self) -> tuple[Any, BaseResponseTest]:
+        check_option(self.correction, "correction", _CORRECTIONS)
+        check_level(self.alpha)
+        check_number(self.min_size, "min_size", kind=Integral)
+        if self.max_size is not None:
+            check_number(self.max_size, "max_size", "None or ", Integral)
+            if self.sets is not None and self.max_size < self.min_size:
+                raise ValueError(
+                    f"max_size={self.max_size} is below min_size={self.min_size}."
+                )
+        estimator = self._estimator()
+        is_search = isinstance(estimator, KernelSearchCV)
+        if not isinstance(
+            estimator.estimator if is_search else estimator, BaseResponseTest
+        ):
+            raise ValueError(
+                "estimator must be a KernelAssociationTest, an MMDTwoSample or a "
+                f"KernelSearchCV around one; got {estimator!r}. Put transformers before "
+                "the scan, or make them the kernel's transform."
+            )
+        if (
+            self.correction == "westfall_young"
+            and is_search
+            and estimator.calibration != "resampling"
+        ):
+            raise ValueError(
+                'correction="westfall_young" compares the sets within each resample, so '
+                'the search needs calibration="resampling".'
+            )
+        estimator = clone(estimator)
+        test = estimator.estimator if is_search else estimator
+        return estimator, test.set_params(alpha=self.alpha)
+
+    def _reasons_to_skip(self, listed: FeatureSets, sets: FeatureSets) -> np.ndarray:
+        reasons = np.full(len(sets.sizes), "", dtype=object)
+        if self.sets is not None:
+            reasons[sets.sizes < self.min_size] = (
+                f"fewer than min_size={self.min_size} features"
+            )
+        if self.max_size is not None:
+            reasons[sets.sizes > self.max_size] = (
+                f"more than max_size={self.max_size} features"
+            )
+        reasons[sets.sizes == 0] = "all features are constant"
+        reasons[listed.sizes == 0] = "no feature matches a column"
+        reasons[listed.n_listed == 0] = "empty set"
+        return reasons
+
+    def _test(
+        self, runner: BatchRunner, tested: np.ndarray
+    ) -> tuple[Outcome | None, np.ndarray]:
+        """The outcome of the tested sets, and their adjusted p-values."""
+        if not len(tested):
+            warnings.warn(
+                "Every set was skipped; see results_['skipped'].", stacklevel=3
+            )
+            return None, np.empty(0)
+        if self.correction == "westfall_young":
+            request = Request(keep=True, complete=True)
+            outcome, observed, joint = runner.run(tested, request, "batches")
+            assert joint is not None
+            adjusted = step_down_pvalues(
+                observed, joint.intervals, joint.n_draws, joint.exhaustive
+            )
+            return outcome, np.maximum(adjusted, outcome.pvalue)
+
+        # The level in force depends on how many sets are rejected, so resample all of
+        # them first, and then go on with those whose decision is still open.
+        outcome = runner.run(tested, Request(), "batches")[0]
+        n_resamples = runner.procedure.tests[0].n_resamples or N_RESAMPLES
+        level = self._level_in_force(np.maximum(outcome.pvalue, 1 / (1 + n_resamples)))
+        if outcome.unresolved.any() and needs_more(n_resamples, level):
+            again = np.flatnonzero(outcome.unresolved)
+            refined = runner.run(tested[again], Request(level), "refining")[0]
+            outcome.pvalue[again], outcome.method[again] = (
+                refined.pvalue,
+                refined.method,
+            )
+        return outcome, adjust_pvalues(outcome.pvalue, self.correction)
+
+    def _level_in_force(self, pvalues: np.ndarray) -> float:
+        """The threshold that the correction holds the smallest p-values to."""
+        count = len(pvalues)
+        if self.correction == "holm":
+            return self.alpha / count
+        n_rejected = np.count_nonzero(
+            adjust_pvalues(pvalues, self.correction) <= self.alpha
+        )
+        level = self.alpha * max(n_rejected, 1) / count
+        if self.correction == "fdr_by":
+            level /= np.sum(1 / np.arange(1, count + 1))
+        return float(level)
+
+    def _record(
+        self,
+        sets: FeatureSets,
+        skipped: np.ndarray,
+        procedure: Any,
+        outcome: Outcome | None,
+        adjusted: np.ndarray,
+    ) -> None:
+        tested = skipped == ""
+
+        def column(
+            values: Any, missing: Any = np.nan, dtype: type = float
+        ) -> np.ndarray:
+            filled = np.full(len(tested), missing, dtype=dtype)
+            filled[tested] = values
+            return filled
+
+        self.results_ = {
+            "name": sets.names,
+            "n_listed": sets.n_listed,
+            "n_matched": sets.sizes,
+            **{
+                name: column(getattr(outcome, name, ()))
+                for name in ("statistic", "snr", "pvalue")
+            },
+            "pvalue_adjusted": column(adjusted),
+            "pvalue_method": column(getattr(outcome, "method", ()), "", object),
+            "reject": column(adjusted <= self.alpha, False, bool),
+            "skipped": skipped,
+        }
+        for name, values in parameter_columns(procedure.params).items():
+            self.results_[name] = column(
+                values.data[outcome.chosen] if outcome else (), None, object
+            )
+        self._support = np.zeros(self.n_features_in_, dtype=bool)
+        self._support[sets.columns[self.results_["reject"][sets.owners]]] = True
+
+    def _get_support_mask(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self._support
+
+    def summary(self) -> str:
+        """Describe the scan and its ten strongest sets.
+
+        Returns
+        -------
+        summary : str
+            Text to print.
+        """
+        check_is_fitted(self)
+        results = self.results_
+        tested = np.flatnonzero(results["skipped"] == "")
+        reasons, counts = np.unique(
+            np.delete(results["skipped"], tested), return_counts=True
+        )
+        skipped = "; ".join(
+            f"{n:,} ({why})" for why, n in zip(reasons, counts, strict=True)
+        )
+        rows = [
+            ("Sets", f"{len(tested):,} tested of {len(results['name']):,}"),
+            ("Skipped", skipped or "none"),
+            ("Correction", f"{_CORRECTIONS[self.correction]} at {self.alpha:g}"),
+            (
+                "Rejected",
+                f"{results['reject'].sum():,} sets, with {self._support.sum():,} features",
+            ),
+        ]
+        top = tested[
+            np.lexsort([-results["snr"][tested], results["pvalue"][tested]])[:10]
+        ]
+        keys = ("name", "n_matched", "snr", "pvalue", "pvalue_adjusted")
+        table = [[results[key][i] for key in keys] for i in top]
+        header = ["Strongest sets", "size", "SNR", "p-value", "adjusted"]
+        return "\n\n".join(
+            [_summary.fields("Feature set scan", rows), _summary.table(header, table)]
+        )
+
+    def set_params(self, **params: Any) -> "FeatureSetScan":
+        """Set parameters. Those of an `estimator` that is None go to the default test.
+
+        Parameters
+        ----------
+        **params : dict
+            Parameter names and their new values.
+
+        Returns
+        -------
+        self : FeatureSetScan
+            The scan.
+        """
+        if any(name.startswith("estimator__") for name in params):
+            self.estimator = params.pop("estimator", self.estimator)
+            self.estimator = self._estimator()
+        return super().set_params(**params)
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Get the metadata routing of this scan.
+
+        Returns
+        -------
+        routing : MetadataRouter
+            Routes `fit` and `fit_transform` to the estimator's `fit`.
+        """
+        methods = MethodMapping().add(caller="fit", callee="fit")
+        methods.add(caller="fit_transform", callee="fit")
+        router = MetadataRouter(owner=type(self).__name__)
+        return router.add(estimator=self._estimator(), method_mapping=methods)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.required = True
+        return tags
+
+
+def kernel_association(
+    X: ArrayLike, y: ArrayLike, *, random_state: Any = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Test each column for any effect on the mean of y, linear or not.
+
+    This is a `score_func` for :class:`~sklearn.feature_selection.SelectKBest`,
+    :class:`~sklearn.feature_selection.SelectFdr` and their like.
+
+    Parameters
+    ----------
+    X : {array-like, sparse matrix} of shape (n_samples, n_features)
+        The features.
+    y : array-like of shape (n_samples,) or (n_samples, n_responses)
+        The response, read as by :class:`KernelAssociationTest`. Give more than two
+        classes as strings or as a categorical, since integers are numbers.
+    random_state : int, RandomState, Generator or None, default=0
+        Seeds the resamples.
+
+    Returns
+    -------
+    scores : ndarray of shape (n_features,)
+        The signal-to-noise ratios. A constant column has the lowest.
+    pvalues : ndarray of shape (n_features,)
+        The p-values. A constant column has 1.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.feature_selection import SelectKBest
+    >>> from sklearn_kertest import kernel_association
+    >>> X = np.random.default_rng(0).normal(size=(100, 5))
+    >>> SelectKBest(kernel_association, k=1).fit(X, X[:, 3] ** 2).get_support(indices=True)
+    array([3])
+    """
+    results = FeatureSetScan(random_state=random_state).fit(X, y).results_
+    lowest = np.nanmin(results["snr"], initial=0.0) - 1
+    return np.nan_to_num(results["snr"], nan=lowest), np.nan_to_num(
+        results["pvalue"], nan=1.0
+    )

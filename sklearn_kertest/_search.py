@@ -1,0 +1,401 @@
+"""Kernel selection with a p-value that allows for it."""
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.stats import rankdata
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.model_selection import check_cv
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from . import _summary
+from ._calibration import Calibrated, Calibration
+from ._default_grid import default_grid
+from ._engine.tasks import verbosity
+from ._procedure import RESAMPLING_METHODS, Request
+from ._routing import check_test, route, score_test, split_metadata, split_pipeline
+from ._sample import Sample
+from ._search_data import SearchData, View
+from ._search_grid import SearchGrid
+from ._selection import Selector, with_head
+from ._validation import (
+    check_aligned,
+    check_number,
+    check_option,
+    draw_seed,
+    fresh_fit,
+    read_labels,
+)
+from .metrics import _Scorer
+
+
+class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
+    """Choose a kernel, and test with a p-value that allows for the choice.
+
+    Choosing a kernel and testing it on the same rows rejects far too often. Every
+    p-value on a fitted search is calibrated against that.
+
+    Parameters
+    ----------
+    estimator : test or Pipeline
+        Any of the three tests, or a pipeline that ends in one. The search takes its
+        `alpha` and `n_resamples`. Steps that learn from y are refitted in every
+        resample (199 by default), or kept to the choosing half.
+    param_grid : dict, list of dict or None, default=None
+        The candidates, as for :class:`~sklearn.model_selection.GridSearchCV`. None is
+        a grid of kernels and regularisations chosen for the test; if the test names a
+        kernel, a grid of that kernel's `factor` and `regularization`.
+    scoring : "snr", "power" or callable, default="snr"
+        What ranks the candidates, on the rows that do the choosing. A callable is
+        ``scoring(fitted_estimator, X, y)``, and costs a fit for each candidate in each
+        resample or split.
+    selection : {"max", "stability"}, default="max"
+        "max" takes the best score. "stability" first settles each kernel's
+        `regularization` as the median of the choices made with each fold dropped.
+    calibration : {"resampling", "split", "multisplit"}, default="resampling"
+        "resampling" repeats the choice in every resample, whatever the test's `method`,
+        and is the most powerful. "split" chooses on one half of the rows and tests on
+        the other. "multisplit" combines the p-values of `n_splits` such splits.
+    cv : int, splitter or iterable, default=5
+        The folds of stability selection.
+    n_splits : int, default=50
+        The number of splits under "multisplit".
+    n_jobs : int, default=None
+        The number of jobs for splits and refits. It does not change the result.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds everything. If None, the test's `random_state` is used.
+    verbose : int, default=0
+        Whether to show progress bars.
+
+    Attributes
+    ----------
+    pvalue_ : float
+        The calibrated p-value.
+    pvalue_method_ : str
+        What gave it: as for the test, or "multisplit".
+    reject_ : bool
+        Whether `pvalue_` is at most the test's `alpha`.
+    best_params_ : dict
+        The chosen candidate; under "multisplit", the one chosen most often.
+    best_score_ : float
+        Its score on the choosing rows, which the choice has inflated.
+    best_index_ : int
+        Its place in `cv_results_`.
+    best_estimator_ : test or Pipeline
+        The fitted candidate, whose `pvalue_` is the calibrated one. Under "split", its
+        test is fitted to the testing half.
+    cv_results_ : dict of ndarray
+        A row for each candidate: ``params``, a ``param_<name>`` for each parameter,
+        ``mean_test_score``, ``std_test_score`` (over splits), ``rank_test_score``,
+        ``chosen`` (the share of splits) and ``pvalue``. Under the default scoring,
+        selection and calibration, that is each candidate's p-value adjusted for all
+        others. Otherwise only the chosen candidate is tested, and the rest have 1.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, where these are all strings.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_kertest import KernelAssociationTest, KernelSearchCV
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.uniform(-3, 3, size=(100, 1))
+    >>> y = np.sin(6 * X[:, 0]) + rng.normal(0, 0.5, size=100)
+    >>> grid = {"kernel__factor": [0.1, 1.0]}
+    >>> search = KernelSearchCV(KernelAssociationTest(), grid, random_state=0).fit(X, y)
+    >>> search.best_params_, search.reject_
+    ({'kernel__factor': 0.1}, True)
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: Any = None,
+        *,
+        scoring: Any = "snr",
+        selection: str = "max",
+        calibration: str = "resampling",
+        cv: Any = 5,
+        n_splits: int = 50,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.param_grid = param_grid
+        self.scoring = scoring
+        self.selection = selection
+        self.calibration = calibration
+        self.cv = cv
+        self.n_splits = n_splits
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self, X: ArrayLike, y: ArrayLike | None = None, **params: Any
+    ) -> "KernelSearchCV":
+        """Choose a candidate and run the test.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            As for the estimator.
+        y : array-like, default=None
+            As for the estimator.
+        **params : dict
+            `covariates`, `gradients`, `strata` and `clusters` for the test, metadata
+            for earlier steps as a pipeline takes them, and `groups` for `cv`.
+
+        Returns
+        -------
+        self : KernelSearchCV
+            The fitted search.
+        """
+        with fresh_fit(self), verbosity(self.verbose):
+            test, groups = check_test(self.estimator), params.pop("groups", None)
+            head_params, metadata = split_metadata(
+                self.estimator, "fit", route(self, "fit", params)
+            )
+            check_aligned(X=X, y=y, **metadata)
+            seed = draw_seed(self.random_state, test.random_state)
+            n_rows = X.shape[0] if hasattr(X, "shape") else len(np.asarray(X))
+            grid = self._grid(n_rows, metadata)
+            data = SearchData.read(grid, X, y, seed, head_params, metadata)
+            validate_data(self, X, skip_check_array=True)
+            calibration = self._calibration(grid, data, seed, groups)
+            data = self._comparable(calibration, data)
+            request = Request(level=calibration.tests[0].alpha, keep=True)
+            self._record(calibration, calibration.run(data, request))
+        return self
+
+    def score(self, X: ArrayLike, y: ArrayLike | None = None, **params: Any) -> float:
+        """Return the signal-to-noise ratio of the chosen kernel on these rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            As for the estimator.
+        y : array-like, default=None
+            As for the estimator.
+        **params : dict
+            Metadata for the test's `score`.
+
+        Returns
+        -------
+        snr : float
+            The statistic over its null standard deviation.
+        """
+        check_is_fitted(self)
+        return score_test(self, X, y, route(self, "score", params))[0]
+
+    def summary(self) -> str:
+        """Describe the result and the best candidates in a few lines.
+
+        Returns
+        -------
+        summary : str
+            Text to print.
+        """
+        check_is_fitted(self)
+        test, results = split_pipeline(self.best_estimator_)[1], self.cv_results_
+        search = (
+            f"{len(results['params'])} candidates, selection by {self.selection}, "
+            f"calibration by {self.calibration}"
+        )
+        rows = [("Search", search), *test._summary_rows()]
+        best = np.lexsort([results["rank_test_score"], -results["chosen"]])[:5]
+        table = [
+            [
+                _summary.describe_params(results["params"][i]),
+                results["mean_test_score"][i],
+                results["pvalue"][i],
+            ]
+            for i in best
+        ]
+        return "\n\n".join(
+            [
+                _summary.fields(f"{test._title}, with kernel search", rows),
+                _summary.table(["Best candidates", "score", "p-value"], table),
+            ]
+        )
+
+    def _grid(self, n_rows: int, metadata: dict[str, Any]) -> SearchGrid:
+        check_option(self.selection, "selection", ("max", "stability"))
+        check_option(
+            self.calibration, "calibration", ("resampling", "split", "multisplit")
+        )
+        check_number(self.n_splits, "n_splits", kind=Integral)
+        if not callable(self.scoring):
+            check_option(self.scoring, "scoring", ("snr", "power"))
+        _, test, prefix = split_pipeline(self.estimator)
+        param_grid = self.param_grid
+        if param_grid is None:
+            # Regularised kernels would cut clusters of unequal size down to the smallest.
+            regularise = self.selection == "stability" or "clusters" not in metadata
+            if not regularise:
+                sizes = np.bincount(
+                    read_labels(metadata["clusters"], "clusters", n_rows).values
+                )
+                regularise = sizes.min() == sizes.max()
+            param_grid = [
+                {prefix + name: values for name, values in params.items()}
+                for params in default_grid(test, n_rows, regularise)
+            ]
+        grid = SearchGrid(self.estimator, param_grid)
+        if self.selection == "stability" and len(grid.groups) == len(grid.params):
+            raise ValueError(
+                'selection="stability" chooses among values of regularization, and the grid '
+                'has no kernel with several. Add some, or use selection="max".'
+            )
+        heads = (split_pipeline(group.estimator)[0] for group in grid.groups)
+        if "gradients" in metadata and any(
+            step not in (None, "passthrough")
+            for head in heads
+            if head
+            for _, step in head.steps
+        ):
+            raise ValueError(
+                "gradients are those of X, and wrong for what a pipeline's transformer makes "
+                "of it. Give the kernel a linear transform instead."
+            )
+        return grid
+
+    def _calibration(
+        self, grid: SearchGrid, data: SearchData, seed: int, groups: Any = None
+    ) -> Calibration:
+        scoring = (
+            self.scoring.name if isinstance(self.scoring, _Scorer) else self.scoring
+        )
+        resamples = self.calibration == "resampling"
+        folds = (
+            None if self.selection == "max" else self._folds(data, resamples, groups)
+        )
+        selector = Selector(grid, scoring, folds, blind=resamples)
+        test = grid.groups[0].test
+        if resamples and test.method not in RESAMPLING_METHODS:
+            for group in grid.groups:
+                group.test.set_params(method="auto")
+        needs = grid.needs(
+            resamples and (data.learns_from_y or not selector.is_largest_snr)
+        )
+        design = test._design(data.first, data.y, seed, needs, **data.metadata)
+        test._check_for_fit(design)
+        return Calibration(
+            selector, design, self.calibration, self.n_splits, self.n_jobs
+        )
+
+    def _procedure(
+        self, sample: Sample, y: Any, seed: int, metadata: dict[str, Any]
+    ) -> Calibration:
+        """The search as a scan runs it, which spreads the sets over its own jobs."""
+        if callable(self.scoring) and not isinstance(self.scoring, _Scorer):
+            raise ValueError(
+                'A scan tests its sets in batches, so scoring must be "snr" or "power".'
+            )
+        data = SearchData({(): View(sample)}, y=y, metadata=metadata)
+        calibration = self._calibration(self._grid(sample.n_rows, metadata), data, seed)
+        return replace(calibration, n_jobs=1)
+
+    def _folds(
+        self, data: SearchData, blind: bool, groups: Any
+    ) -> int | list[np.ndarray]:
+        splitter, n = check_cv(self.cv), data.first.n_rows
+        if self.cv is None or isinstance(self.cv, Integral):
+            return splitter.get_n_splits()
+        # Folds that depend on y would have to be made anew in every resample.
+        splits = splitter.split(
+            np.zeros((n, 1)), np.zeros(n) if blind else data.y, groups
+        )
+        return [np.isin(np.arange(n), kept) for kept, _ in splits]
+
+    def _comparable(self, calibration: Calibration, data: SearchData) -> SearchData:
+        """Let the test even out how the groups were observed, before any step sees X."""
+        test, grid = calibration.tests[0], calibration.selector.grid
+        estimators = [group.estimator for group in grid.groups]
+        if not test._reconstructs(estimators):
+            return data
+        given = test._read(data.X)
+        sample = test._comparable(given, calibration.design, estimators)
+        if sample is given:
+            return data
+        X, seed = sample.as_given(sample.matrix()), calibration.design.seed
+        return SearchData.read(grid, X, data.y, seed, data.head_params, data.metadata)
+
+    def _record(self, calibration: Calibration, result: Calibrated) -> None:
+        grid, outcome = calibration.selector.grid, result.outcome
+        chosen, order = outcome.chosen[0], np.argsort(grid.position)
+        view = result.data.views[grid.groups[grid.group_of[chosen]].head_key]
+        self.best_index_ = int(grid.position[chosen])
+        self.best_params_ = grid.params[self.best_index_]
+        self.best_estimator_ = with_head(grid.configured(self.best_index_), view.head)
+        test = split_pipeline(self.best_estimator_)[1]
+        test._read(view.output)
+        test._record(outcome, result.bound, view.sample, result.design)
+        self.pvalue_, self.pvalue_method_ = test.pvalue_, test.pvalue_method_
+        self.reject_ = test.reject_
+
+        scores = result.scores[:, 0, order]
+        mean, pvalues = scores.mean(axis=0), np.ones(len(order))
+        resampled = outcome.resampled
+        if self.calibration == "resampling" and calibration.selector.is_largest_snr:
+            assert resampled is not None and resampled.excess is not None
+            # How often the largest resampled SNR reaches each candidate's, ties included.
+            excess, gaps = np.sort(resampled.excess[0]), mean - mean.max()
+            hits = len(excess) - np.searchsorted(excess, gaps - 1e-5 * (1 - gaps))
+            pvalues = np.maximum((1 + hits) / (1 + len(excess)), self.pvalue_)
+        pvalues[self.best_index_] = self.pvalue_
+        self.best_score_ = float(mean[self.best_index_])
+        self.cv_results_ = {
+            **parameter_columns(grid.params),
+            "params": grid.params,
+            "mean_test_score": mean,
+            "std_test_score": scores.std(axis=0),
+            "rank_test_score": rankdata(np.nan_to_num(-mean, nan=np.inf), "min").astype(
+                np.int32
+            ),
+            "chosen": result.shares[0, order].astype(float),
+            "pvalue": pvalues,
+        }
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Get the metadata routing of this search.
+
+        Returns
+        -------
+        routing : MetadataRouter
+            Routes `fit` and `score` to the estimator, and `fit` to the splitter.
+        """
+        methods = (
+            MethodMapping()
+            .add(caller="fit", callee="fit")
+            .add(caller="score", callee="score")
+        )
+        router = MetadataRouter(owner=type(self).__name__)
+        router.add(estimator=self.estimator, method_mapping=methods)
+        splits = MethodMapping().add(caller="fit", callee="split")
+        return router.add(splitter=self.cv, method_mapping=splits)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
+        tags.input_tags = inner.input_tags
+        tags.target_tags = get_tags(split_pipeline(self.estimator)[1]).target_tags
+        return tags
+
+
+def parameter_columns(params: list[dict[str, Any]]) -> dict[str, np.ma.MaskedArray]:
+    """A ``param_<name>`` column for each parameter, masked where it was not set."""
+    columns = {}
+    for name in sorted({name for candidate in params for name in candidate}):
+        column = columns[f"param_{name}"] = np.ma.masked_all(len(params), dtype=object)
+        values = np.fromiter(
+            (c.get(name) for c in params), dtype=object, count=len(params)
+        )
+        column.data[:], column.mask = values, [name not in c for c in params]
+    return columns

@@ -1,0 +1,249 @@
+"""Checks of parameters and of the data that accompany X."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from numbers import Integral, Real
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import check_random_state
+
+from ._engine.arrays import to_host
+
+
+def check_number(value: Any, name: str, besides: str = "", kind: type = Real) -> None:
+    """Require a positive finite number; `besides` names what else would have done."""
+    valid = isinstance(value, kind) and not isinstance(value, bool)
+    if not (valid and 0 < float(value) < np.inf):  # type: ignore[arg-type]
+        noun = "integer" if kind is Integral else "number"
+        raise ValueError(f"{name} must be {besides}a positive {noun}; got {value!r}.")
+
+
+def check_level(value: Any, name: str = "alpha") -> None:
+    if not (isinstance(value, Real) and 0 < float(value) < 1):
+        raise ValueError(f"{name} must be a number between 0 and 1; got {value!r}.")
+
+
+def check_option(value: Any, name: str, options: Collection[str]) -> None:
+    if not (isinstance(value, str) and value in options):
+        listed = ", ".join(map(repr, options))
+        raise ValueError(f"{name} must be one of {listed}; got {value!r}.")
+
+
+def draw_seed(*random_states: Any) -> int:
+    """One integer from the first of nested estimators' random states that is set."""
+    state = next((state for state in random_states if state is not None), None)
+    if isinstance(state, np.random.Generator):
+        return int(state.integers(2**31))
+    return int(check_random_state(state).randint(2**31 - 1))
+
+
+@contextmanager
+def fresh_fit(estimator: Any) -> Iterator[None]:
+    """Leave no fitted attribute of an earlier fit, nor of one that fails."""
+
+    def forget() -> None:
+        for name in [name for name in vars(estimator) if name.endswith("_")]:
+            delattr(estimator, name)
+
+    forget()
+    try:
+        yield
+    except BaseException:
+        forget()
+        raise
+
+
+def same_value(a: Any, b: Any) -> bool:
+    """Compare parameters, which may be arrays or estimators, or hold them."""
+    if a is b:
+        return True
+    if isinstance(a, Real) and isinstance(b, Real):
+        return a == b
+    if type(a) is not type(b) or isinstance(a, FunctionType | type):
+        return False
+    if isinstance(a, FrozenEstimator):
+        return same_value(vars(a.estimator), vars(b.estimator))
+    if hasattr(a, "get_params"):
+        return same_value(a.get_params(deep=False), b.get_params(deep=False))
+    if hasattr(a, "keys"):
+        return set(a.keys()) == set(b.keys()) and all(
+            same_value(a[key], b[key]) for key in list(a.keys())
+        )
+    if isinstance(a, list | tuple):
+        return len(a) == len(b) and all(map(same_value, a, b))
+    if hasattr(a, "__dict__"):
+        return same_value(vars(a), vars(b))
+    return bool(np.array_equal(a, b))
+
+
+def column_labels(X: Any) -> list[Any] | None:
+    """The column names of a data frame."""
+    columns = getattr(X, "columns", None)
+    if columns is None:
+        return None
+    return columns.tolist() if hasattr(columns, "tolist") else list(columns)
+
+
+def weights_by_column(
+    weights: Any,
+    width: int,
+    labels: Sequence[Any] | None,
+    columns: np.ndarray | None,
+) -> np.ndarray:
+    """A kernel's weights for each set, of shape (n_sets, width).
+
+    `labels` name all columns of X, and `columns` are the sets' positions among them.
+    """
+    by_name = isinstance(weights, Mapping) or (
+        hasattr(weights, "iloc") and weights.index.dtype.kind not in "iu"
+    )
+    if by_name and labels is not None and not isinstance(labels, range):
+        wanted = np.arange(len(labels))[None] if columns is None else columns
+        try:
+            found = [[weights[labels[column]] for column in row] for row in wanted]
+        except KeyError as error:
+            raise ValueError(f"weights has no entry for the column {error}.") from None
+        values, columns = np.array(found, dtype=float), None
+    elif isinstance(weights, Mapping):
+        raise ValueError("weights by name need X to be a data frame with those names.")
+    else:
+        values = np.array(weights, dtype=float)[None]
+    expected = width if columns is None or labels is None else len(labels)
+    if values.shape[1:] != (expected,):
+        raise ValueError(
+            f"The kernel needs one number for each of the {expected} columns of X; "
+            f"got shape {values.shape[1:]}."
+        )
+    if not np.isfinite(values).all():
+        raise ValueError("The kernel's weights contain NaN or infinity.")
+    return values if columns is None else values[0, columns]
+
+
+def check_aligned(**arguments: Any) -> None:
+    """Refuse pandas objects that hold the same rows in different orders."""
+    indexed = [(name, a.index) for name, a in arguments.items() if hasattr(a, "iloc")]
+    for position, (name, index) in enumerate(indexed):
+        for other_name, other in indexed[:position]:
+            if index.equals(other) or len(index) != len(other):
+                continue
+            if index.isin(other).all() and other.isin(index).all():
+                raise ValueError(
+                    f"{other_name} and {name} have the same index labels in a different "
+                    f"order. Align them, as in {name}.loc[{other_name}.index], or pass "
+                    "arrays to match rows by position."
+                )
+
+
+@dataclass(frozen=True)
+class Column:
+    """Numbers, or else classes coded in order of first appearance."""
+
+    values: np.ndarray
+    levels: np.ndarray | None = None
+
+    def as_classes(self) -> "Column":
+        if self.levels is not None:
+            return self
+        return _code(self.values)
+
+    def as_matrix(self) -> np.ndarray:
+        """The numbers, or an indicator for each class."""
+        if self.levels is None:
+            return self.values[:, None].astype(float)
+        return (self.values[:, None] == np.arange(len(self.levels))).astype(float)
+
+
+def _code(values: np.ndarray) -> Column:
+    levels, first, codes = np.unique(values, return_index=True, return_inverse=True)
+    # Coding by appearance makes results the same however the classes are named.
+    order = np.argsort(first)
+    return Column(np.argsort(order)[codes], levels[order])
+
+
+def read_columns(data: Any, name: str, n_rows: int) -> list[Column]:
+    """Read a vector, matrix or frame with a row for each row of X.
+
+    Strings, booleans and categoricals are classes, and all else is numbers.
+    """
+    labels = column_labels(data)
+    if labels is not None:
+        pandas = hasattr(data, "iloc")
+        raw = [data.iloc[:, j] if pandas else data[c] for j, c in enumerate(labels)]
+    elif hasattr(data, "iloc") or str(getattr(data, "dtype", "")) == "category":
+        raw = [data]
+    else:
+        table = _as_host_array(data)
+        if table.ndim not in (1, 2):
+            raise ValueError(
+                f"{name} must be a vector or a matrix with a row for each row of X; "
+                f"got shape {table.shape}."
+            )
+        raw = [table] if table.ndim == 1 else list(table.T)
+    for column in raw[:1]:
+        if len(column) != n_rows:
+            raise ValueError(
+                f"X and {name} have inconsistent numbers of samples: {n_rows} and "
+                f"{len(column)}."
+            )
+    where = [name] if len(raw) == 1 and labels is None else None
+    where = where or [f"{name}, column {c!r}," for c in labels or range(len(raw))]
+    return list(map(_read_column, raw, where))
+
+
+def read_labels(data: Any, name: str, n_rows: int) -> Column:
+    """Read one label for each row; several columns label their combinations."""
+    columns = [column.as_classes() for column in read_columns(data, name, n_rows)]
+    if len(columns) == 1:
+        return columns[0]
+    table = np.stack([column.values for column in columns], axis=1)
+    return _code(np.unique(table, axis=0, return_inverse=True)[1].ravel())
+
+
+def _as_host_array(data: Any) -> np.ndarray:
+    if sparse.issparse(data):
+        return data.toarray()
+    if hasattr(data, "__dlpack__") and hasattr(data, "device"):
+        return to_host(data)
+    table = np.asarray(data)
+    # NumPy would turn the numbers in a list of mixed rows into strings.
+    return np.asarray(data, dtype=object) if table.dtype.kind in "US" else table
+
+
+def _read_column(column: Any, where: str) -> Column:
+    values = np.asarray(column)
+    if values.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {where} is complex.")
+    if hasattr(column, "isna"):
+        missing = np.asarray(column.isna())
+    elif values.dtype.kind == "O":
+        missing = np.array([v is None or (v == v) is not True for v in values.tolist()])
+        missing &= [not isinstance(v, np.generic) or v != v for v in values]
+    else:
+        missing = values != values
+    if values.dtype.kind == "O" and not missing.any():
+        is_number = np.array([isinstance(v, Real | np.bool_) for v in values])
+        if is_number.all():
+            values = np.array(values.tolist())
+        elif is_number.any():
+            row = is_number.argmin()
+            raise ValueError(
+                f"{where} mixes numbers with {values[row]!r} (row {row}). Make it all "
+                "numbers, or all labels."
+            )
+    if values.dtype.kind == "f":
+        missing = missing | ~np.isfinite(values)
+    if missing.any():
+        raise ValueError(
+            f"{where} contains NaN or infinity, first at row {missing.argmax()}. Drop "
+            "or impute such rows."
+        )
+    if values.dtype.kind in "Mm":
+        values = values.astype(np.int64)
+    if values.dtype.kind in "fiu" and str(getattr(column, "dtype", "")) != "category":
+        return Column(values)
+    return _code(values)

@@ -1,0 +1,464 @@
+"""Kernels for the tests, which are also scikit-learn kernels.
+
+With x and y the rows after the kernel's `transform`, ``d = x − y`` and p columns:
+
+=================  =====================================
+`Gaussian`         ``exp(−‖d‖² / (2ℓ²))``
+`IMQ`              ``(1 + ‖d‖² / ℓ²)^(−1/2)``
+`Laplacian`        ``exp(−‖d‖₁ / ℓ)``
+`Linear`           ``Σ w_j² x_j y_j / p``
+`Polynomial`       ``(x·y / p + coef0)^degree``
+`HeExponential`    ``exp(−(‖x‖² + 3‖d‖² + ‖y‖²) / p)``
+`Energy`           ``(‖x‖ + ‖y‖ − ‖d‖) / 2``
+`IBS`              ``1 − ‖d‖₁ / (2p)``
+=================  =====================================
+"""
+
+import inspect
+from abc import abstractmethod
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.gaussian_process.kernels import Hyperparameter, Kernel
+from sklearn.metrics.pairwise import check_pairwise_arrays
+
+from ._engine.arrays import ALL, Array, namespace, overwrite, spans
+from ._engine.points import Pairs, Points, make_points
+from ._validation import check_number, column_labels, same_value, weights_by_column
+
+__all__ = [
+    "IBS",
+    "IMQ",
+    "Energy",
+    "Gaussian",
+    "HeExponential",
+    "Laplacian",
+    "Linear",
+    "Polynomial",
+]
+
+# Below this, exp is slow and its result is zero for every purpose.
+_SMALLEST_EXPONENT = -600.0
+
+
+def _exp(exponents: Array) -> Array:
+    return overwrite("exp", overwrite("maximum", exponents, _SMALLEST_EXPONENT))
+
+
+class _BaseKernel(Kernel):
+    """A kernel is a formula in the quantities of `Pairs`, and holds no state."""
+
+    transform: Any = None
+
+    @abstractmethod
+    def _evaluate(self, pairs: Pairs, length_scale: Array) -> Array:
+        """The kernel's values, as a new array."""
+
+    def _check(self) -> None:
+        """Raise if a parameter is invalid."""
+
+    def _prepare(self, points: Points, labels: Any, columns: Any = None) -> Points:
+        """Check or weight the rows; `columns` says where in X each set came from."""
+        return points
+
+    def _length_scale(self, points: Points, median: Any = None) -> np.ndarray:
+        return np.ones(1)
+
+    def __call__(
+        self, X: ArrayLike, Y: ArrayLike | None = None, eval_gradient: bool = False
+    ) -> Any:
+        """Return the kernel matrix ``k(X, Y)``, and optionally its gradient.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples_X, n_features)
+            The left argument.
+        Y : array-like of shape (n_samples_Y, n_features), default=None
+            The right argument; X if None. A `transform` that is not frozen is fitted
+            to it, since scikit-learn's estimators pass their training rows here.
+        eval_gradient : bool, default=False
+            Whether to return the gradient in the log length scale. Needs ``Y=None``.
+
+        Returns
+        -------
+        K : ndarray of shape (n_samples_X, n_samples_Y)
+            The kernel matrix.
+        K_gradient : ndarray of shape (n_samples_X, n_samples_X, n_dims)
+            Only if `eval_gradient` is True.
+        """
+        if eval_gradient and Y is not None:
+            raise ValueError("Gradient can only be evaluated when Y is None.")
+        points, n_left = self._points(X, Y)
+        right = ALL if Y is None else slice(n_left, None)
+        pairs = Pairs(points, slice(0, n_left), right)
+        length_scale = points.per_set(self._length_scale(points))
+        values = self._evaluate(pairs, length_scale)
+        if not eval_gradient:
+            return values[0]
+        if not self.n_dims:
+            return values[0], np.empty((n_left, n_left, 0))
+        return values[0], self._gradient(pairs, length_scale, values)[0, ..., None]
+
+    def _gradient(self, pairs: Pairs, length_scale: Array, values: Array) -> Array:
+        raise NotImplementedError
+
+    def _points(self, X: Any, Y: Any) -> tuple[Points, int]:
+        self._check()
+        labels = column_labels(X)
+        if self.transform is not None:
+            fitted = clone(self.transform).fit(X if Y is None else Y, None)
+            X, Y = fitted.transform(X), None if Y is None else fitted.transform(Y)
+        left, right = check_pairwise_arrays(X, Y, dtype=np.float64)
+        rows = left
+        if Y is not None:
+            is_sparse = sparse.issparse(left) or sparse.issparse(right)
+            rows = (sparse.vstack if is_sparse else np.vstack)([left, right])
+        return self._prepare(make_points(rows), labels), left.shape[0]
+
+    def diag(self, X: ArrayLike) -> np.ndarray:
+        """Return the diagonal of ``k(X, X)``.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        K_diag : ndarray of shape (n_samples,)
+            The kernel of each row with itself.
+        """
+        points, n = self._points(X, None)
+        scale = points.per_set(self._length_scale(points))
+        blocks = (self._evaluate(Pairs(points, s, s), scale) for s in spans(0, n, 64))
+        return np.concatenate([block[0].diagonal() for block in blocks])
+
+    def is_stationary(self) -> bool:
+        """Return whether the kernel depends on differences of rows alone."""
+        return False
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Get the parameters, with those of `transform` if `deep`."""
+        params = super().get_params()
+        if deep and hasattr(self.transform, "get_params"):
+            nested = self.transform.get_params().items()
+            params.update((f"transform__{name}", value) for name, value in nested)
+        return params
+
+    def set_params(self, **params: Any) -> "_BaseKernel":
+        """Set parameters; nested ones apply to a `transform` set in the same call."""
+        nested = {name: params.pop(name) for name in list(params) if "__" in name}
+        super().set_params(**params)
+        if nested and self.transform is None:
+            raise ValueError(
+                f"Cannot set {[*nested]} on {self!r}: it has no transform."
+            )
+        return super().set_params(**nested)
+
+    def __eq__(self, other: object) -> bool:
+        return same_value(self, other)
+
+    def __repr__(self) -> str:
+        defaults = inspect.signature(type(self)).parameters
+        shown = (
+            f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value!r}"
+            for name, value in self.get_params(deep=False).items()
+            if not same_value(value, defaults[name].default)
+        )
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+class _RadialKernel(_BaseKernel):
+    """A function of distance over a length scale."""
+
+    _metric = "euclidean"
+
+    def __init__(
+        self,
+        length_scale: float | str = "median",
+        factor: float = 1.0,
+        transform: Any = None,
+    ) -> None:
+        self.length_scale = length_scale
+        self.factor = factor
+        self.transform = transform
+
+    @property
+    def hyperparameter_length_scale(self) -> Hyperparameter:
+        bounds = "fixed" if isinstance(self.length_scale, str) else (1e-5, 1e5)
+        return Hyperparameter("length_scale", "numeric", bounds)
+
+    def is_stationary(self) -> bool:
+        """Return whether the kernel depends on differences of rows alone."""
+        return self.transform is None
+
+    def _check(self) -> None:
+        check_number(self.factor, "factor")
+        rules = ("median", "dimension")
+        if not (isinstance(self.length_scale, str) and self.length_scale in rules):
+            check_number(self.length_scale, "length_scale", '"median", "dimension" or ')
+
+    def _length_scale(self, points: Points, median: Any = None) -> np.ndarray:
+        if self.length_scale == "dimension":
+            return self.factor * np.sqrt(points.n_features / 2)
+        if self.length_scale != "median":
+            return self.factor * np.array([self.length_scale], dtype=float)
+        if median is None:
+            raise ValueError(
+                f'{self!r} has length_scale="median", which a test resolves when it '
+                "is fitted. To call the kernel, give length_scale a number, or use "
+                "the fitted test's kernel_."
+            )
+        return self.factor * median(self._metric)
+
+
+class Gaussian(_RadialKernel):
+    """The Gaussian kernel, ``exp(−‖x − y‖² / (2ℓ²))``.
+
+    Parameters
+    ----------
+    length_scale : float, "median" or "dimension", default="median"
+        "median" is the median of the non-zero distances between the rows that a test
+        is fitted to (between 500 of them, beyond 1,000 rows). "dimension" means
+        ``2ℓ² = n_features``.
+    factor : float, default=1.0
+        ℓ is `factor` times `length_scale`.
+    transform : transformer, default=None
+        Applied to the rows first. It is fitted without the response.
+
+    Examples
+    --------
+    >>> from sklearn_kertest.kernels import Gaussian
+    >>> Gaussian(length_scale=1.0)([[0.0], [1.0]]).round(3)
+    array([[1.   , 0.607],
+           [0.607, 1.   ]])
+    """
+
+    def _evaluate(self, pairs: Pairs, length_scale: Array) -> Array:
+        return _exp(pairs.half_squares * length_scale**-2)
+
+    def _gradient(self, pairs: Pairs, length_scale: Array, values: Array) -> Array:
+        return -2 * pairs.half_squares / length_scale**2 * values
+
+
+class IMQ(_RadialKernel):
+    """The inverse multiquadric kernel, ``(1 + ‖x − y‖² / ℓ²)^(−1/2)``.
+
+    Its slow decay lets a Stein test see rows that have strayed far from the target.
+
+    Parameters
+    ----------
+    length_scale : float, "median" or "dimension", default="median"
+        As in :class:`Gaussian`.
+    factor : float, default=1.0
+        ℓ is `factor` times `length_scale`.
+    transform : transformer, default=None
+        Applied to the rows first. It is fitted without the response.
+
+    Examples
+    --------
+    >>> from sklearn_kertest.kernels import IMQ
+    >>> IMQ(length_scale=1.0)([[0.0]], [[1.0]]).round(3)
+    array([[0.707]])
+    """
+
+    def _evaluate(self, pairs: Pairs, length_scale: Array) -> Array:
+        values = pairs.half_squares * (-2 * length_scale**-2)
+        values += 1.0
+        return overwrite("reciprocal", overwrite("sqrt", values))
+
+    def _gradient(self, pairs: Pairs, length_scale: Array, values: Array) -> Array:
+        return -2 * pairs.half_squares / length_scale**2 * values**3
+
+
+class Laplacian(_RadialKernel):
+    """The Laplacian kernel, ``exp(−‖x − y‖₁ / ℓ)``.
+
+    Parameters
+    ----------
+    length_scale : float, "median" or "dimension", default="median"
+        As in :class:`Gaussian`, with the median taken of L1 distances.
+    factor : float, default=1.0
+        ℓ is `factor` times `length_scale`.
+    transform : transformer, default=None
+        Applied to the rows first. It is fitted without the response.
+
+    Examples
+    --------
+    >>> from sklearn_kertest.kernels import Laplacian
+    >>> Laplacian(length_scale=2.0)([[0.0, 0.0]], [[1.0, 1.0]]).round(3)
+    array([[0.368]])
+    """
+
+    _metric = "manhattan"
+
+    def _evaluate(self, pairs: Pairs, length_scale: Array) -> Array:
+        return _exp(pairs.manhattan * (-1 / length_scale))
+
+    def _gradient(self, pairs: Pairs, length_scale: Array, values: Array) -> Array:
+        return pairs.manhattan / length_scale * values
+
+
+class Linear(_BaseKernel):
+    """The linear kernel, ``Σ w_j² x_j y_j / p``.
+
+    With fewer columns than rows, a test never forms its matrix.
+
+    Parameters
+    ----------
+    weights : array-like of shape (n_features,), mapping or Series, default=None
+        A weight for each column of X, by position or by name. In a
+        :class:`~sklearn_kertest.FeatureSetScan`, weights follow their columns into
+        each set.
+    transform : transformer, default=None
+        Applied to the rows first. It is fitted without the response.
+
+    Examples
+    --------
+    >>> from sklearn_kertest.kernels import Linear
+    >>> Linear(weights=[1, 2])([[1.0, 1.0]])
+    array([[2.5]])
+    """
+
+    def __init__(self, weights: Any = None, transform: Any = None) -> None:
+        self.weights = weights
+        self.transform = transform
+
+    def _prepare(self, points: Points, labels: Any, columns: Any = None) -> Points:
+        if self.weights is None:
+            return points
+        width = points.values.shape[-1]
+        return points.scaled(weights_by_column(self.weights, width, labels, columns))
+
+    def _evaluate(self, pairs: Pairs, length_scale: Array) -> Array:
+        return pairs.products / pairs.n_features
+
+
+class Polynomial(_BaseKernel):
+    """The polynomial kernel, ``(x·y / p + coef0)^degree``.
+
+    Parameters
+    ----------
+    degree : int, default=2
+        The power.
+    coef0 : float, default=0
+        A non-negative constant, which brings in the lower powers.
+    transform : transformer, default=None
+        Applied to the rows first. It is fitted without the response.
+
+    Examples
+    --------
+    >>> from sklearn_kertest.kernels import Polynomial
+    >>> Polynomial(coef0=1)([[1.0, 3.0]])
+    array([[36.]])
+    """
+
+    def __init__(
+        self, degree: int = 2, coef0: float = 0, transform: Any = None
+    ) -> None:
+        self.degree = degree
+        self.coef0 = coef0
+        self.transform = transform
+
+    def _check(self) -> None:
+        check_number(self.degree, "degree", kind=Integral)
+        if self.coef0 != 0:
+            check_number(self.coef0, "coef0", "0 or ")
+
+    def _evaluate(self, pairs: Pairs, length_scale: Array) -> Array:
+        base = pairs.products / pairs.n_features
+        base += float(self.coef0)
+        values = base
+        # Repeated products are many times faster than a general power.
+        for _ in range(self.degree - 1):
+            values = values * base
+        return values
+
+
+class HeExponential(_BaseKernel):
+    """The kernel ``exp(−(‖x‖² + 3‖x − y‖² + ‖y‖²) / p)`` of He et al. (2023).
+
+    It fades away from the origin, so it suits standardised columns.
+
+    Parameters
+    ----------
+    transform : transformer, default=None
+        Applied to the rows first. It is fitted without the response.
+
+    Examples
+    --------
+    >>> from sklearn_kertest.kernels import HeExponential
+    >>> HeExponential()([[0.0]], [[0.5]]).round(3)
+    array([[0.368]])
+    """
+
+    def __init__(self, transform: Any = None) -> None:
+        self.transform = transform
+
+    def _evaluate(self, pairs: Pairs, length_scale: Array) -> Array:
+        exponents = pairs.half_squares * 6.0
+        exponents -= pairs.norm_sums(2)
+        exponents /= pairs.n_features
+        return _exp(exponents)
+
+
+class Energy(_BaseKernel):
+    """The kernel ``(‖x‖ + ‖y‖ − ‖x − y‖) / 2``, whose MMD² is half the energy distance.
+
+    Parameters
+    ----------
+    transform : transformer, default=None
+        Applied to the rows first. It is fitted without the response.
+
+    Examples
+    --------
+    >>> from sklearn_kertest.kernels import Energy
+    >>> Energy()([[1.0]], [[3.0]])
+    array([[1.]])
+    """
+
+    def __init__(self, transform: Any = None) -> None:
+        self.transform = transform
+
+    def _evaluate(self, pairs: Pairs, length_scale: Array) -> Array:
+        values = pairs.norm_sums(1)
+        values -= pairs.distances
+        values *= 0.5
+        return values
+
+
+class IBS(_BaseKernel):
+    """Identity by state, ``1 − ‖x − y‖₁ / (2p)``, for genotypes or dosages in [0, 2].
+
+    Examples
+    --------
+    >>> from sklearn_kertest.kernels import IBS
+    >>> IBS()([[0, 1]], [[2, 1]])
+    array([[0.5]])
+    """
+
+    def __init__(self) -> None:
+        pass
+
+    def is_stationary(self) -> bool:
+        """Return True: the kernel depends on differences of rows alone."""
+        return True
+
+    def _prepare(self, points: Points, labels: Any, columns: Any = None) -> Points:
+        xp = namespace(points.values)
+        low, high = float(xp.min(points.values)), float(xp.max(points.values))
+        if low < 0 or high > 2:
+            raise ValueError(
+                f"IBS needs genotypes between 0 and 2, but X has values from {low:g} "
+                f"to {high:g}. Impute missing genotypes, or use Laplacian."
+            )
+        return points
+
+    def _evaluate(self, pairs: Pairs, length_scale: Array) -> Array:
+        values = pairs.manhattan * (-0.5 / pairs.n_features)
+        values += 1.0
+        return values

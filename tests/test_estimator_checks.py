@@ -1,0 +1,19 @@
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from sklearn_kertest import (
+    FeatureSetScan,
+    KernelAssociationTest,
+    KernelDepth,
+    KernelSearchCV,
+    KSDGoodnessOfFit,
+    MMDTwoSample,
+)
+
+TESTS = [KernelAssociationTest(), MMDTwoSample(), KSDGoodnessOfFit()]
+
+
+@parametrize_with_checks(
+    [*TESTS, *map(KernelSearchCV, TESTS), FeatureSetScan(), KernelDepth()]
+)
+def test_estimator_checks(estimator, check):
+    check(estimator)

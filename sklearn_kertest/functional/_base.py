@@ -107,13 +107,3 @@ class CurveTransformer(TransformerMixin, BaseEstimator, ABC):
     def _by_channel(self, X: np.ndarray) -> np.ndarray:
         """View curves with shape (n_samples, n_channels, n_points)."""
         return X.reshape(len(X), self.n_channels_, -1)
-
-
-def spread_rows(X: np.ndarray, size: int) -> np.ndarray:
-    """Choose at most `size` rows, the same ones whatever the order of the rows."""
-    if len(X) <= size:
-        return X
-    # Evenly spaced ranks along one fixed direction make a stratified sample.
-    direction = np.random.default_rng(0).standard_normal(X.shape[1])
-    order = np.argsort(np.nansum(X * direction, axis=1))
-    return X[order[((np.arange(size) + 0.5) * len(X) / size).astype(int)]]

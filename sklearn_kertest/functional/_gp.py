@@ -5,7 +5,7 @@ from scipy.optimize import minimize
 from sklearn.gaussian_process.kernels import ConstantKernel, Kernel, Matern
 from sklearn.utils import gen_batches
 
-from ._base import spread_rows
+from .._engine.points import _evenly
 
 # The likelihood is evaluated dozens of times, so it sees a bounded part of the data:
 # this many points of a curve, and this many entries of covariance matrices in all.
@@ -74,7 +74,10 @@ def _likelihood_sample(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return columns and values of some points of some curves, padded with NaN."""
     counts = np.count_nonzero(~np.isnan(X), axis=1)
     width = min(counts.max(), _MAX_POINTS)
-    rows = spread_rows(X[counts > 0], _MAX_ENTRIES // width**2)
+    rows, size = X[counts > 0], _MAX_ENTRIES // width**2
+    if len(rows) > size:
+        # Ranks along a fixed direction do not depend on the order of the curves.
+        rows = rows[_evenly(np.nan_to_num(rows) @ np.cos(np.arange(X.shape[1])), size)]
     # Irregular thinning keeps close pairs of points, which tell noise from signal.
     priority = np.random.default_rng(0).random(X.shape[1])
     columns = np.argsort(priority + np.isnan(rows), axis=1)[:, :width]

@@ -3,6 +3,7 @@
 from numpy.typing import ArrayLike
 from sklearn.gaussian_process.kernels import Kernel
 
+from ..kernels import Gaussian, Polynomial
 from ._fpca import FPCA
 from ._maps import L2, CosineExponential, Square
 
@@ -32,9 +33,6 @@ def curve_kernels(grid: ArrayLike | None = None) -> list[Kernel]:
     >>> [kernel.transform for kernel in curve_kernels()]
     [L2(), CosineExponential(), Square(), FPCA(), L2()]
     """
-    # Imported here so that the kernels are free to import the transformers.
-    from ..kernels import Gaussian, Polynomial
-
     maps = [L2(grid), CosineExponential(grid), Square(grid), FPCA(grid)]
     gaussians = [Gaussian(transform=transform) for transform in maps]
     return [*gaussians, Polynomial(degree=2, transform=L2(grid))]

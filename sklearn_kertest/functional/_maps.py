@@ -4,14 +4,14 @@ from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial.distance import pdist
 from scipy.special import factorial
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, OneToOneFeatureMixin
 from sklearn.utils import check_scalar
 
+from .._engine.points import make_points
 from .._grid import check_grid, quadrature_weights
 from ..distributions import Measure
-from ._base import CurveTransformer, spread_rows
+from ._base import CurveTransformer
 
 
 class L2(OneToOneFeatureMixin, CurveTransformer):
@@ -125,7 +125,8 @@ class Square(ClassNamePrefixFeaturesOutMixin, CurveTransformer):
         The number of channels.
     scales_ : ndarray of shape (2,)
         The medians of the non-zero L² distances between the curves and between
-        their squares, over at most 400 curves; 1 where all distances are zero.
+        their squares (between 500 of them, beyond 1,000 curves); 1 where all
+        distances are zero.
 
     Examples
     --------
@@ -138,11 +139,8 @@ class Square(ClassNamePrefixFeaturesOutMixin, CurveTransformer):
         self.grid = grid
 
     def _fit(self, X: np.ndarray) -> None:
-        rows = spread_rows(X, 400)
-        distances = [pdist(part * self._root_weights) for part in (rows, rows**2)]
-        self.scales_ = np.array(
-            [np.median(d[d > 0]) if d.any() else 1.0 for d in distances]
-        )
+        parts = (make_points(part * self._root_weights) for part in (X, X**2))
+        self.scales_ = np.hstack([part.median_distance("euclidean") for part in parts])
         self._n_features_out = 2 * X.shape[1]
 
     def _transform(self, X: np.ndarray) -> np.ndarray:

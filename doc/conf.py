@@ -31,13 +31,3 @@ sphinx_gallery_conf = {
 
 html_theme = "furo"
 html_title = f"{project} {release}"
-
-
-def escape_shapes(app, what, name, obj, options, lines):
-    """Keep reST from reading the shape "(n_features_in_,)" as a link."""
-    lines[:] = [line.replace("_in_,)", r"_in\_,)") for line in lines]
-
-
-def setup(app):
-    # After numpydoc, which runs at the default priority of 500.
-    app.connect("autodoc-process-docstring", escape_shapes, priority=600)

@@ -1,6 +1,6 @@
 """Kernel hypothesis tests as scikit-learn estimators."""
 
-from . import datasets, distributions, functional, io, kernels, metrics, multitest
+from . import datasets, distributions, functional, io, kernels, metrics, multitest, plot
 from ._association import KernelAssociationTest
 from ._depth import KernelDepth
 from ._goodness_of_fit import KSDGoodnessOfFit
@@ -26,5 +26,6 @@ __all__ = [
     "kernels",
     "metrics",
     "multitest",
+    "plot",
     "stack_samples",
 ]

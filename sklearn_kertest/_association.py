@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
+from ._base import metadata_requests
 from ._binding import Bound
 from ._design import Needs, ResponseDesign, read_design
 from ._procedure import RESAMPLING_METHODS, Outcome
@@ -38,7 +39,8 @@ class KernelAssociationTest(BaseResponseTest):
         How the p-value is found.
 
         - "auto": resample until the p-value is settled, enumerate where there are few
-          arrangements, and use the Pearson III tail beyond the last resample.
+          arrangements, and use the Pearson III tail beyond the last resample (not
+          with strata, nor with covariates if y is classes).
         - "permutation", "wild": exactly `n_resamples` permutations, or random signs.
           Signs allow the spread of y to depend on X.
         - "pearson3": a law with the exact first three permutation moments.
@@ -78,7 +80,7 @@ class KernelAssociationTest(BaseResponseTest):
         The resampled statistics, where the method resamples.
     n_features_in_ : int
         The number of columns of X.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, where these are all strings.
 
     See Also
@@ -108,7 +110,7 @@ class KernelAssociationTest(BaseResponseTest):
     _hypothesis = "the mean of y does not depend on X"
     _statistic_name = "Statistic"
 
-    __metadata_request__fit = __metadata_request__score = dict.fromkeys(_metadata, True)
+    __metadata_request__fit, __metadata_request__score = metadata_requests(_metadata)
 
     def fit(
         self,

@@ -18,7 +18,7 @@ from ._design import Design, Needs
 from ._engine import tails
 from ._engine.arrays import namespace
 from ._engine.gram import Block
-from ._engine.tasks import verbosity
+from ._engine.tasks import blas_threads, verbosity
 from ._procedure import Evaluation, Family, Outcome, Request
 from ._sample import Sample, read_sample
 from ._validation import (
@@ -118,6 +118,10 @@ class BaseKernelTest(KernelMixin, metaclass=ABCMeta):
     def _check_parameters(self) -> None:
         check_option(self.method, "method", self._methods)
         check_level(self.alpha)
+        if isinstance(self.kernel, type):
+            raise ValueError(
+                f"kernel is a class; make an instance, as in {self.kernel.__name__}()."
+            )
         for name in ("n_resamples", "n_components"):
             if getattr(self, name) is not None:
                 check_number(getattr(self, name), name, "None or ", Integral)
@@ -140,13 +144,13 @@ class BaseKernelTest(KernelMixin, metaclass=ABCMeta):
     def _procedure(
         self, sample: Sample, y: Any, seed: int, metadata: dict[str, Any]
     ) -> "SingleKernel":
-        self._check_parameters()
         design = self._design(sample, y, seed, self._needs(), **metadata)
         self._check_for_fit(design)
         return SingleKernel(self, design)
 
     def _fit(self, X: Any, y: Any, **metadata: Any) -> Any:
-        with fresh_fit(self), verbosity(self.verbose):
+        with fresh_fit(self), verbosity(self.verbose), blas_threads.held():
+            self._check_parameters()
             check_aligned(X=X, y=y, **metadata)
             sample, seed = self._read(X), draw_seed(self.random_state)
             design = self._procedure(sample, y, seed, metadata).design
@@ -199,7 +203,8 @@ class BaseKernelTest(KernelMixin, metaclass=ABCMeta):
         sample, test = self._read(X, reset=False), self._as_fitted()
         design = test._design(sample, y, self._seed, self._needs(), **metadata)
         sample = test._comparable(sample, design, [self.kernel_])
-        outcome = test._evaluate(sample, design).run(None)
+        with blas_threads.held():
+            outcome = test._evaluate(sample, design).run(None)
         return float(outcome.snr[0]), self._power(outcome)
 
     def _power(self, outcome: Outcome) -> float:
@@ -208,17 +213,17 @@ class BaseKernelTest(KernelMixin, metaclass=ABCMeta):
         )
 
     def _summary_rows(self) -> list[tuple[str, str]]:
-        rows = f"{self._n_rows:,} rows, {self.n_features_in_:,} column(s)"
+        columns = "column" if self.n_features_in_ == 1 else "columns"
+        rows = f"{self._n_rows:,} rows, {self.n_features_in_:,} {columns}"
         if self._n_used != self._n_rows:
             rows += f", {self._n_used:,} rows tested"
         if self._n_units != self._n_used:
             rows += f", in {self._n_units:,} independent units"
-        if "covariates" in self._required:
-            rows += ", adjusted for covariates"
+        given = ", given the covariates" if "covariates" in self._required else ""
         n_resamples = len(getattr(self, "null_distribution_", ()))
         verdict = "rejected" if self.reject_ else "not rejected"
         return [
-            ("Null hypothesis", self._hypothesis),
+            ("Null hypothesis", self._hypothesis + given),
             ("Data", rows),
             ("Kernel", _summary.describe(self.kernel_, 110)),
             *(
@@ -263,6 +268,13 @@ class SingleKernel:
 
     def __call__(self, sample: Sample, request: Request) -> Outcome:
         return self.test._evaluate(sample, self.design).run(request)
+
+
+def metadata_requests(names: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The default requests of `fit` and of `score`."""
+    requested = dict.fromkeys(names, True)
+    # Pipeline.score routes sample_weight=None, and fails if no step knows the name.
+    return requested, {**requested, "sample_weight": None}
 
 
 def regularization_value(regularization: Any) -> float:

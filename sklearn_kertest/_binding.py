@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -22,6 +22,7 @@ from ._engine.arrays import ALL, Array, memory_budget, to_device, to_host
 from ._engine.caching import cached_property
 from ._engine.gram import Block, Factor, Gram
 from ._engine.points import Points, make_points
+from ._engine.tasks import blas_threads
 from ._grid import grid_from_names
 from ._sample import Sample, as_matrix, is_finite
 from ._validation import same_value, weights_by_column
@@ -115,7 +116,10 @@ class Binder:
         """The transformed sample, each set's length scale, and the resolved kernel."""
         kernel._check()
         mapped = self.transformed(kernel.transform)
-        points, whole = mapped.points, self.whole
+        sample, whole = self.sample, self.whole
+        points = kernel._prepare(mapped.points, sample.labels, sample.columns)
+        if points is not mapped.points:
+            mapped = replace(mapped, points=points)
 
         def median(metric: str) -> np.ndarray:
             return whole.once(
@@ -148,7 +152,7 @@ class Binder:
 
     def _bind_own(self, kernel: _BaseKernel) -> Bound:
         mapped, length_scale, resolved = self.resolve(kernel)
-        points = kernel._prepare(mapped.points, self.sample.labels, self.sample.columns)
+        points = mapped.points
         gram = _formula(kernel, points, length_scale)
         n, width = points.values.shape[-2:]
         if isinstance(kernel, Linear) and (
@@ -204,34 +208,51 @@ class Binder:
             if self.measure is not None:
                 points = points.scaled(self.measure.root_weights[None])
             mapped = Mapped(points)
-        elif (
-            type(transform) is StandardScaler
-            and transform.with_std
-            and not transform.with_mean
-        ):
+        elif self._is_scaler(transform):
             mapped = self._scale(transform)
         else:
-            mapped = self._fit_transform(transform)
+            with blas_threads.lent(self.sample.is_large):
+                mapped = self._fit_transform(transform)
         self._mapped.append((transform, mapped))
         return mapped
 
-    def _scale(self, scaler: StandardScaler) -> Mapped:
-        """What `scaler` does, for all sets at once and on any device."""
-        points = self._points
+    def _is_scaler(self, transform: Any) -> bool:
+        if isinstance(transform, FrozenEstimator):
+            if self.sample.columns is not None:
+                return False
+            transform = transform.estimator
+        return type(transform) is StandardScaler and transform.with_std
+
+    def _scale(self, scaler: Any) -> Mapped:
+        """What a StandardScaler does, for all sets at once and on any device."""
+        points, centres = self._points, scaler.with_mean
+        if isinstance(scaler, FrozenEstimator):
+            # Let it check the number of columns and their names.
+            scaler.transform(
+                self.sample.as_given(to_host(points.dense(slice(0, 1)))[0])
+            )
+            mean, scale = scaler.mean_[None], scaler.scale_[None]
+            return Mapped(
+                points.scaled(1 / scale, mean if centres else None),
+                lambda: scaler,
+                scale,
+            )
         mean, variance = points.moments()
         # The scaler's own test for a column that is constant but for rounding.
         varies = variance > (points.n_rows * np.finfo(float).eps * mean) ** 2
         scale = np.sqrt(np.where(varies, variance, 1.0))
 
         def frozen() -> FrozenEstimator:
-            fitted = StandardScaler(with_mean=False)
+            fitted = StandardScaler(with_mean=centres)
             fitted.mean_, fitted.var_, fitted.scale_ = mean[0], variance[0], scale[0]
             fitted.n_features_in_, fitted.n_samples_seen_ = mean.shape[1], points.n_rows
             if all(isinstance(label, str) for label in self.sample.labels):
                 fitted.feature_names_in_ = np.array(self.sample.labels, dtype=object)
             return FrozenEstimator(fitted)
 
-        return Mapped(points.scaled(1 / scale), frozen, scale)
+        return Mapped(
+            points.scaled(1 / scale, mean if centres else None), frozen, scale
+        )
 
     def _fit_transform(self, transform: Any) -> Mapped:
         if not hasattr(transform, "transform"):

@@ -118,11 +118,8 @@ class Calibration:
                 "and here y cannot be permuted: there are covariates, clusters or random "
                 'signs. Use calibration="split" or "multisplit".'
             )
-        refits = Refits(
-            observed, partial(self._refit, data), "permutation", self.n_jobs
-        )
-        refits.n_arrangements = design.null.n_arrangements
-        return refits
+        refit, count = partial(self._refit, data), design.null.n_arrangements
+        return Refits(observed, refit, "permutation", self.n_jobs, count)
 
     def _refit(self, data: SearchData, draw: int) -> np.ndarray:
         assert isinstance(self.design, ResponseDesign)

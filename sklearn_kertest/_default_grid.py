@@ -2,27 +2,39 @@
 
 from typing import Any
 
+from sklearn.preprocessing import StandardScaler
+
 from ._base import BaseKernelTest
 from ._goodness_of_fit import KSDGoodnessOfFit
 from ._two_sample import MMDTwoSample
-from .kernels import IMQ, Gaussian, Laplacian, _RadialKernel
+from .kernels import IMQ, Gaussian, Laplacian, NormGaussian, _RadialKernel
 
 # Beyond this many rows, an eigendecomposition costs more than all the resamples.
 _EXACT_ROWS = 1000
 _RANK = 200
 
 # Each row is a kind of kernel, a multiple of the median distance, and its values of γ.
+# The rows are few because each one raises the bar for the others; they were chosen for
+# their mean power on the problems of benchmarks/power.py.
 _Table = list[tuple[type, float, list[float | None]]]
 _ASSOCIATION: _Table = [
-    (Gaussian, 0.125, [None]),
-    (Gaussian, 0.25, [None]),
-    (Gaussian, 0.5, [None]),
-    (Gaussian, 1.0, [None, 0.01]),
-    (Gaussian, 2.0, [None, 0.01]),
-    (Laplacian, 1.0, [None, 0.01]),
+    (Gaussian, 2.0, [0.001, 0.03]),
+    (Laplacian, 4.0, [0.01, 0.1]),
+    (Laplacian, 0.5, [None]),
 ]
-_TWO_SAMPLE: _Table = _ASSOCIATION
-_GOODNESS_OF_FIT: _Table = [(IMQ, factor, [None]) for factor in (0.1, 0.25, 0.5, 1, 2)]
+_TWO_SAMPLE: _Table = [
+    (Gaussian, 2.0, [0.003, 0.03]),
+    (NormGaussian, 0.5, [0.03, None]),
+    (Laplacian, 0.5, [0.003, 0.03]),
+    (Laplacian, 0.25, [None]),
+    (Gaussian, 0.0625, [None]),
+]
+_GOODNESS_OF_FIT: _Table = [
+    (IMQ, 2.0, [None]),
+    (Gaussian, 0.5, [None]),
+    (IMQ, 0.25, [None]),
+    (IMQ, 0.125, [None]),
+]
 # For a kernel that the user has named.
 _FACTORS = [0.125, 0.25, 0.5, 1.0, 2.0]
 _REGULARIZATIONS = [0.1, 0.01, 0.001]
@@ -34,7 +46,8 @@ def default_grid(
     """Kernels of several widths; around a named kernel, variations of that one."""
     stein = isinstance(test, KSDGoodnessOfFit)
     if test.kernel is None:
-        transform = test._default_kernel().transform
+        # Centring changes no distance, and gives NormGaussian its origin.
+        transform = test._default_kernel().transform and StandardScaler()
         two_sample = isinstance(test, MMDTwoSample)
         table = (
             _GOODNESS_OF_FIT if stein else _TWO_SAMPLE if two_sample else _ASSOCIATION

@@ -37,7 +37,7 @@ class KernelDepth(OutlierMixin, KernelMixin):
         The depth below which a row is an outlier.
     n_features_in_ : int
         The number of columns of X.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, where these are all strings.
 
     References

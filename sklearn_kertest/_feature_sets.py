@@ -38,8 +38,11 @@ class FeatureSets:
         ``capacity(width)`` is the most sets in a group. The groups depend on what the
         sets hold, and not on their order.
         """
-        starts = np.cumsum(self.sizes) - self.sizes
-        fingerprints = np.bincount(self.owners, np.sin(self.columns), len(self.sizes))
+        ends = np.cumsum(self.sizes)
+        starts = ends - self.sizes
+        # Integers that overflow make a hash, which is exact in any order.
+        hashes = np.r_[0, np.cumsum((self.columns * 2654435761 % 2**31) ** 2)]
+        fingerprints = hashes[ends] - hashes[starts]
         sets = sets[np.lexsort([fingerprints[sets], -self.sizes[sets]])]
         batches = []
         while len(sets):

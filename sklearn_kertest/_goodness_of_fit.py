@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.mixture import GaussianMixture
 
-from ._base import BaseKernelTest
+from ._base import BaseKernelTest, metadata_requests
 from ._binding import Binder, Bound, unit_scaler
 from ._design import Design, Needs, check_enough, group_rows
 from ._engine.arrays import take, to_device, to_host
@@ -18,7 +18,7 @@ from ._engine.stein import spectral_stein_gram, stein_gram
 from ._sample import Sample, read_sample
 from ._stein_binding import SteinBinder
 from ._stein_design import SteinDesign, chain_blocks
-from ._targets import check_gradients, evaluate_target
+from ._targets import check_gradients, describe_target, evaluate_target
 from ._validation import read_labels
 from .distributions import Measure
 from .kernels import IMQ
@@ -48,7 +48,7 @@ class KSDGoodnessOfFit(BaseKernelTest):
     distribution : object, default=None
         The target. None is the standard normal, unless `fit` gets `gradients`.
 
-        - A function that maps X to the gradients of the log density at its rows.
+        - A function that maps X, as an array, to the gradients of the log density.
         - A frozen SciPy distribution: `multivariate_normal`, `multivariate_t`, or any
           continuous univariate one, whose normal scores are tested.
         - A :class:`~sklearn.mixture.GaussianMixture`, for the family: it is fitted to
@@ -102,7 +102,7 @@ class KSDGoodnessOfFit(BaseKernelTest):
         The resampled statistics, where the method resamples.
     n_features_in_ : int
         The number of columns of X.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, where these are all strings.
 
     References
@@ -131,7 +131,7 @@ class KSDGoodnessOfFit(BaseKernelTest):
     _hypothesis = "the rows come from the target distribution"
     _statistic_name = "Squared KSD"
 
-    __metadata_request__fit = __metadata_request__score = dict.fromkeys(_metadata, True)
+    __metadata_request__fit, __metadata_request__score = metadata_requests(_metadata)
 
     def __init__(
         self,
@@ -254,7 +254,10 @@ class KSDGoodnessOfFit(BaseKernelTest):
                 raise ValueError("Give either serial=True or clusters, not both.")
             units = read_labels(metadata["clusters"], "clusters", n).values
         elif self.serial:
-            chain = chain_blocks(to_host(sample.dense_matrix()), self.serial != "auto")
+            X, certain = to_host(sample.dense_matrix()), self.serial != "auto"
+            chain = chain_blocks(
+                X, certain, self.distribution is None and gradients is None
+            )
             rows, units = chain or (rows, None)
         if units is not None and self._is_family:
             # The bootstrap draws independent rows, so the sample must be such rows too.
@@ -325,6 +328,13 @@ class KSDGoodnessOfFit(BaseKernelTest):
 
     def _summary_rows(self) -> list[tuple[str, str]]:
         rows = super()._summary_rows()
+        rows.insert(
+            1,
+            (
+                "Target",
+                describe_target(self.distribution, "gradients" in self._required),
+            ),
+        )
         if self.serial_:
             rows.insert(
                 2, ("Dependence", "a chain, tested in separated blocks of rows")

@@ -68,6 +68,9 @@ def score_test(
 ) -> tuple[float, float]:
     """The SNR and power of a fitted test, at the end of a pipeline or in a search."""
     estimator = getattr(estimator, "best_estimator_", estimator)
-    head, test = split_pipeline(estimator)[0], check_test(estimator)
+    head, last, _ = split_pipeline(estimator)
+    X = X if head is None else head.transform(X)
+    if hasattr(last, "best_estimator_"):
+        return score_test(last, X, y, params)
     metadata = split_metadata(estimator, "score", params)[1]
-    return test._score(X if head is None else head.transform(X), y, **metadata)
+    return check_test(estimator)._score(X, y, **metadata)

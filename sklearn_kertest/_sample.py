@@ -53,6 +53,11 @@ class Sample:
     def is_sparse(self) -> bool:
         return sparse.issparse(self.values)
 
+    @property
+    def is_large(self) -> bool:
+        """Whether products with the rows are worth BLAS's own threads."""
+        return self.n_sets == 1 and self.n_rows * int(self.n_features[0]) ** 2 > 2**28
+
     def take_rows(self, rows: np.ndarray | None) -> "Sample":
         if rows is None:
             return self
@@ -105,22 +110,21 @@ class Sample:
         return to_host(xp.max(matrix, axis=0) != xp.min(matrix, axis=0))
 
     def check_finite(self, allow_nan: bool = False) -> None:
-        values = self.values.data if self.is_sparse else self.values
-        if is_finite(values):
+        if is_finite(self.values.data if self.is_sparse else self.values):
             return
-        matrix = self.values if self.values.ndim == 2 else self.matrix()
         if self.is_sparse:
-            entries = matrix.tocoo()
+            entries = self.values.tocoo()
             rows, columns, found = entries.row, entries.col, entries.data
         else:
-            matrix = to_host(matrix)
-            rows, columns = np.nonzero(~np.isfinite(matrix))
-            found = matrix[rows, columns]
+            values = to_host(self.values).reshape(-1, *self.values.shape[-2:])
+            sets, rows, columns = np.nonzero(~np.isfinite(values))
+            found = values[sets, rows, columns]
+            columns = columns if self.columns is None else self.columns[sets, columns]
         bad = np.flatnonzero(np.isinf(found) if allow_nan else ~np.isfinite(found))
         if bad.size:
             raise ValueError(
                 f"X contains {'NaN' if np.isnan(found[bad[0]]) else 'infinity'} at row "
-                f"{rows[bad[0]]}, column {self.names()[columns[bad[0]]]!r}. Drop or "
+                f"{rows[bad[0]]}, column {self.labels[columns[bad[0]]]!r}. Drop or "
                 "impute such values; for curves with points that were not observed, "
                 "give the kernel a GPReconstruction as its transform."
             )
@@ -152,9 +156,22 @@ def as_matrix(X: Any, name: str = "X", convert: bool = True) -> Array:
     ):
         # check_array looks at each of a frame's columns several times.
         X = X.to_numpy(dtype=np.float64 if convert or X.dtypes.nunique() > 1 else None)
-    matrix = check_array(
-        X, accept_sparse="csr", dtype=dtype, ensure_all_finite=False, input_name=name
-    )
+    try:
+        matrix = check_array(
+            X,
+            accept_sparse="csr",
+            dtype=dtype,
+            ensure_all_finite=False,
+            input_name=name,
+        )
+    except ValueError as error:
+        if "could not convert string" not in str(error) or not hasattr(X, "iloc"):
+            raise
+        raise ValueError(
+            f"{name} must be numeric, but the columns "
+            f"{X.select_dtypes(exclude=['number', 'bool']).columns[:5].tolist()} are not ({error}). Drop them, "
+            "or encode them with a ColumnTransformer in a Pipeline."
+        ) from None
     if not sparse.issparse(matrix):
         return matrix
     # Dense products are far faster, so keep only what sparsity makes much smaller.
@@ -176,8 +193,12 @@ def read_sample(
     """Validate X, and record or check its columns on the estimator."""
     matrix, labels = as_matrix(X, convert=convert), column_labels(X)
     if reset or not precomputed:
-        named = matrix if labels is None else X
-        validate_data(estimator, named, reset=reset, skip_check_array=True)
+        validate_data(
+            estimator,
+            matrix if labels is None else X,
+            reset=reset,
+            skip_check_array=True,
+        )
     sample = Sample(
         matrix,
         np.array([matrix.shape[1]]),
@@ -187,6 +208,12 @@ def read_sample(
     if not precomputed:
         return sample.with_matrix(matrix)
     sample.check_finite()
+    if not reset and matrix.shape[1] == estimator.n_features_in_ != matrix.shape[0]:
+        raise ValueError(
+            'With kernel="precomputed", score needs the square kernel among the scored '
+            "rows, not their kernel with the fitted rows that cross-validation passes. "
+            "Use KernelSearchCV, or pass features."
+        )
     _check_kernel_matrix(matrix)
     return replace(sample, kernel_rows=np.arange(matrix.shape[0]))
 

@@ -14,10 +14,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from . import _summary
 from ._association import KernelAssociationTest
-from ._binding import is_precomputed
+from ._binding import is_precomputed, nested
 from ._engine.resampling import needs_more
 from ._engine.step_down import step_down_pvalues
-from ._engine.tasks import verbosity
+from ._engine.tasks import blas_threads, verbosity
 from ._feature_sets import FeatureSets, match_sets
 from ._procedure import N_RESAMPLES, Outcome, Request
 from ._response_test import BaseResponseTest
@@ -87,7 +87,7 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         sets have NaN for their numbers, and do not count as tests.
     n_features_in_ : int
         The number of columns of X.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, where these are all strings.
 
     Examples
@@ -143,12 +143,12 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         self : FeatureSetScan
             The fitted scan.
         """
-        with fresh_fit(self), verbosity(self.verbose):
+        with fresh_fit(self), verbosity(self.verbose), blas_threads.held():
             estimator, test = self._checked_estimator()
             metadata = split_metadata(test, "fit", route(self, "fit", params))[1]
             check_aligned(X=X, y=y, **metadata)
             sample = read_sample(self, X, convert=False)
-            sample.check_finite()
+            listed = match_sets(self.sets, sample.labels)
             seed = draw_seed(
                 self.random_state, estimator.random_state, test.random_state
             )
@@ -157,10 +157,11 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
                 raise ValueError(
                     'A scan needs features, so kernel cannot be "precomputed".'
                 )
+            # A kernel's transform may fill in what is missing; if not, it says so itself.
+            sample.check_finite(allow_nan=any(map(_has_transform, procedure.tests)))
             if not procedure.design.null.energy:
                 warnings.warn("y is constant, so every p-value is 1.", stacklevel=2)
 
-            listed = match_sets(self.sets, sample.labels)
             sets = listed.keeping(sample.varying_columns())
             skipped = self._reasons_to_skip(listed, sets)
             tested = np.flatnonzero(skipped == "")
@@ -202,7 +203,8 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             )
         estimator = clone(estimator)
         test = estimator.estimator if is_search else estimator
-        return estimator, test.set_params(alpha=self.alpha)
+        test.set_params(alpha=self.alpha)._check_parameters()
+        return estimator, test
 
     def _reasons_to_skip(self, listed: FeatureSets, sets: FeatureSets) -> np.ndarray:
         reasons = np.full(len(sets.sizes), "", dtype=object)
@@ -377,6 +379,10 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         tags.input_tags.sparse = True
         tags.target_tags.required = True
         return tags
+
+
+def _has_transform(test: BaseResponseTest) -> bool:
+    return any(getattr(part, "transform", None) for part in nested(test.kernel))
 
 
 def kernel_association(

@@ -19,7 +19,7 @@ from ._engine.arrays import (
 )
 from ._engine.step_down import Intervals, merge_intervals, reach_intervals
 from ._engine.storage import DENSE_ROWS
-from ._engine.tasks import for_each, map_jobs, one_blas_thread
+from ._engine.tasks import blas_threads, for_each, map_jobs
 from ._feature_sets import FeatureSets
 from ._procedure import Outcome, Request
 from ._sample import Sample
@@ -97,7 +97,10 @@ class BatchRunner:
             rows = take(matrix.mT, columns.ravel())
         stacked = namespace(rows).reshape(cast(rows, "float64"), (*columns.shape, -1))
         real = np.arange(columns.shape[1]) < sizes[:, None]
-        stacked *= to_device(real[..., None], stacked, "float64")
+        if isinstance(stacked, np.ndarray):
+            stacked[~real] = 0
+        else:
+            stacked *= to_device(real[..., None], stacked, "float64")
         return replace(
             self.sample, values=stacked.mT, n_features=sizes, columns=columns
         )
@@ -126,7 +129,7 @@ class BatchRunner:
                 joint = found
 
         if effective_n_jobs(self.n_jobs) == 1:
-            with one_blas_thread:
+            with blas_threads.held(firmly=True):
                 for_each(lambda batch: prepare(batch).run(), batches, collect, label)
         else:
             results: Iterator[Any] = map_jobs(

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from . import _summary
 from ._calibration import Calibrated, Calibration
 from ._default_grid import default_grid
-from ._engine.tasks import verbosity
+from ._engine.tasks import blas_threads, verbosity
 from ._procedure import RESAMPLING_METHODS, Request
 from ._routing import check_test, route, score_test, split_metadata, split_pipeline
 from ._sample import Sample
@@ -97,7 +97,7 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
         others. Otherwise only the chosen candidate is tested, and the rest have 1.
     n_features_in_ : int
         The number of columns of X.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, where these are all strings.
 
     Examples
@@ -172,7 +172,8 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
             calibration = self._calibration(grid, data, seed, groups)
             data = self._comparable(calibration, data)
             request = Request(level=calibration.tests[0].alpha, keep=True)
-            self._record(calibration, calibration.run(data, request))
+            with blas_threads.held():
+                self._record(calibration, calibration.run(data, request))
         return self
 
     def score(self, X: ArrayLike, y: ArrayLike | None = None, **params: Any) -> float:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from ._binding import Binder, Mapped
 from ._engine.arrays import to_device, to_host
 from ._engine.gram import Block
 from ._engine.stein import Profile, SteinGeometry
+from ._engine.tasks import blas_threads
 from ._sample import as_matrix
 from ._targets import Target
 from .distributions import Measure
@@ -27,7 +27,7 @@ class SteinBinder:
         is_measure = isinstance(target.distribution, Measure)
         self.measure = target.distribution if is_measure else None
         self.binder = Binder(target.sample, whole, self.measure)
-        self.geometry = cache(self._geometry)
+        self._known: dict[Mapped, SteinGeometry] = {}
 
     def bind(self, kernel: Any) -> tuple[SteinGeometry, Profile, Callable[[], Any]]:
         if type(kernel) in (RBF, RationalQuadratic):
@@ -43,7 +43,7 @@ class SteinBinder:
                 Profile(length_scale, shape),
                 lambda: clone(kernel),
             )
-        if not isinstance(kernel, Gaussian | IMQ):
+        if type(kernel) not in (Gaussian, IMQ):
             raise ValueError(
                 "A Stein test needs a smooth kernel of the distance: Gaussian, IMQ, or "
                 f"scikit-learn's RBF or RationalQuadratic; got kernel={kernel!r}."
@@ -51,6 +51,12 @@ class SteinBinder:
         mapped, length_scale, resolved = self.binder.resolve(kernel)
         shape = 0.5 if isinstance(kernel, IMQ) else math.inf
         return self.geometry(mapped), Profile(float(length_scale[0]), shape), resolved
+
+    def geometry(self, mapped: Mapped) -> SteinGeometry:
+        if mapped not in self._known:
+            with blas_threads.lent(self.target.sample.is_large):
+                self._known[mapped] = self._geometry(mapped)
+        return self._known[mapped]
 
     def _geometry(self, mapped: Mapped) -> SteinGeometry:
         drift = self.target.drift[None, ...]

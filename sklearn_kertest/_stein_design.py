@@ -14,7 +14,7 @@ from ._engine.serial import autocorrelation_time, is_autocorrelated, separated_b
 
 # With fewer blocks, no pattern of signs is rare enough to reject at 0.05.
 _MIN_BLOCKS = 6
-# Rows of small tables often stand in groups; those get a warning and not an error.
+# scikit-learn requires that a default estimator fits iris, whose rows stand in groups.
 _SMALL_TABLE = 200
 
 
@@ -44,10 +44,13 @@ class SteinDesign(Design):
         return np.roll(parts, rng.integers(self.n_units))
 
 
-def chain_blocks(X: np.ndarray, certain: bool) -> tuple[np.ndarray, np.ndarray] | None:
+def chain_blocks(
+    X: np.ndarray, certain: bool, lenient: bool
+) -> tuple[np.ndarray, np.ndarray] | None:
     """Nearly independent blocks of a chain: the rows that are kept, and their block.
 
     Unless it is `certain` that X is a chain, return None where it does not look it.
+    If `lenient`, a small table with too few blocks gets a warning in place of an error.
     """
     if not (certain or is_autocorrelated(X)):
         return None
@@ -63,7 +66,7 @@ def chain_blocks(X: np.ndarray, certain: bool) -> tuple[np.ndarray, np.ndarray] 
         is_sorted = np.any(
             steps.any(axis=0) & ((steps >= 0).all(0) | (steps <= 0).all(0))
         )
-        if certain or is_sorted or n >= _SMALL_TABLE:
+        if certain or is_sorted or not lenient or n >= _SMALL_TABLE:
             raise ValueError(message)
         warnings.warn(
             f"{message} The p-value is at least 0.125.", UserWarning, stacklevel=6

@@ -77,6 +77,27 @@ def evaluate_target(
     return Target(sample, to_device(drift, X), distribution)
 
 
+def describe_target(distribution: Any, has_gradients: bool) -> str:
+    if distribution is None:
+        return "given by its gradients" if has_gradients else "standard normal"
+    if isinstance(distribution, GaussianMixture):
+        return (
+            f"any mixture of {distribution.n_components} Gaussians, fitted to the rows"
+        )
+    if isinstance(distribution, FrozenEstimator):
+        return f"a fixed mixture of {distribution.n_components} Gaussians"
+    if hasattr(distribution, "dist"):
+        keywords = (f"{name}={value}" for name, value in distribution.kwds.items())
+        return f"{distribution.dist.name}({', '.join([*map(str, distribution.args), *keywords])})"
+    if name := _scipy_name(distribution):
+        return name
+    return (
+        repr(distribution)
+        if isinstance(distribution, Measure)
+        else "given by its gradient function"
+    )
+
+
 def check_gradients(gradients: Any, sample: Sample, name: str) -> Array:
     """Gradients with the shape of X, on its device."""
     expected = (sample.n_rows, int(sample.n_features[0]))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
+from ._base import metadata_requests
 from ._binding import Bound
 from ._design import Needs, ResponseDesign, read_design
 from ._embedding import Embedding
@@ -93,7 +94,7 @@ class MMDTwoSample(BaseResponseTest):
         The labels of the groups, sorted.
     n_features_in_ : int
         The number of columns of X.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, where these are all strings.
 
     See Also
@@ -123,7 +124,7 @@ class MMDTwoSample(BaseResponseTest):
     _statistic_name = "Squared MMD"
     _advice_on_labels = _STACK
 
-    __metadata_request__fit = __metadata_request__score = dict.fromkeys(_metadata, True)
+    __metadata_request__fit, __metadata_request__score = metadata_requests(_metadata)
 
     def fit(
         self,
@@ -202,6 +203,14 @@ class MMDTwoSample(BaseResponseTest):
         check_is_fitted(self)
         values = self._embedding(self, X)
         return values[:, 0] if len(self.classes_) <= 2 else values
+
+    def _read(self, X: Any, reset: bool = True) -> Sample:
+        try:
+            return super()._read(X, reset)
+        except ValueError as error:
+            if reset and np.ndim(X) == 1:
+                raise ValueError(f"{error} {_STACK}") from None
+            raise
 
     def _design(
         self, sample: Sample, y: Any, seed: int, needs: Needs, **metadata: Any

@@ -131,7 +131,13 @@ def check_aligned(**arguments: Any) -> None:
         for other_name, other in indexed[:position]:
             if index.equals(other) or len(index) != len(other):
                 continue
-            if index.isin(other).all() and other.isin(index).all():
+            # A fresh RangeIndex shares labels with a filtered one by chance.
+            shared = index.isin(other)
+            if (shared.all() and other.isin(index).all()) or (
+                shared.mean() > 0.5
+                and index.dtype.kind not in "iu"
+                and (index != other)[shared].any()
+            ):
                 raise ValueError(
                     f"{other_name} and {name} have the same index labels in a different "
                     f"order. Align them, as in {name}.loc[{other_name}.index], or pass "

@@ -4,6 +4,7 @@ With x and y the rows after the kernel's `transform`, ``d = x − y`` and p colu
 
 =================  =====================================
 `Gaussian`         ``exp(−‖d‖² / (2ℓ²))``
+`NormGaussian`     `Gaussian` of ``(x, 2‖x‖)``
 `IMQ`              ``(1 + ‖d‖² / ℓ²)^(−1/2)``
 `Laplacian`        ``exp(−‖d‖₁ / ℓ)``
 `Linear`           ``Σ w_j² x_j y_j / p``
@@ -16,6 +17,7 @@ With x and y the rows after the kernel's `transform`, ``d = x − y`` and p colu
 
 import inspect
 from abc import abstractmethod
+from copy import deepcopy
 from numbers import Integral
 from typing import Any
 
@@ -26,7 +28,7 @@ from sklearn.base import clone
 from sklearn.gaussian_process.kernels import Hyperparameter, Kernel
 from sklearn.metrics.pairwise import check_pairwise_arrays
 
-from ._engine.arrays import ALL, Array, namespace, overwrite, spans
+from ._engine.arrays import ALL, Array, decay, namespace, overwrite, spans
 from ._engine.points import Pairs, Points, make_points
 from ._validation import check_number, column_labels, same_value, weights_by_column
 
@@ -38,15 +40,9 @@ __all__ = [
     "HeExponential",
     "Laplacian",
     "Linear",
+    "NormGaussian",
     "Polynomial",
 ]
-
-# Below this, exp is slow and its result is zero for every purpose.
-_SMALLEST_EXPONENT = -600.0
-
-
-def _exp(exponents: Array) -> Array:
-    return overwrite("exp", overwrite("maximum", exponents, _SMALLEST_EXPONENT))
 
 
 class _BaseKernel(Kernel):
@@ -110,6 +106,8 @@ class _BaseKernel(Kernel):
         self._check()
         labels = column_labels(X)
         if self.transform is not None:
+            # Copies, since a transform may work in place.
+            X, Y = deepcopy(X), deepcopy(Y)
             fitted = clone(self.transform).fit(X if Y is None else Y, None)
             X, Y = fitted.transform(X), None if Y is None else fitted.transform(Y)
         left, right = check_pairwise_arrays(X, Y, dtype=np.float64)
@@ -133,6 +131,13 @@ class _BaseKernel(Kernel):
             The kernel of each row with itself.
         """
         points, n = self._points(X, None)
+        if self.transform is not None and not isinstance(self, _RadialKernel):
+            other = self._points(X, np.multiply(X, 2))[0]
+            if not np.allclose(other.norms[:, :n], points.norms):
+                raise ValueError(
+                    f"The diagonal of {self!r} depends on the rows that its transform is "
+                    "fitted to. Fit the transform, and wrap it in FrozenEstimator."
+                )
         scale = points.per_set(self._length_scale(points))
         blocks = (self._evaluate(Pairs(points, s, s), scale) for s in spans(0, n, 64))
         return np.concatenate([block[0].diagonal() for block in blocks])
@@ -239,10 +244,40 @@ class Gaussian(_RadialKernel):
     """
 
     def _evaluate(self, pairs: Pairs, length_scale: Array) -> Array:
-        return _exp(pairs.half_squares * length_scale**-2)
+        return decay(pairs.half_squares * length_scale**-2)
 
     def _gradient(self, pairs: Pairs, length_scale: Array, values: Array) -> Array:
         return -2 * pairs.half_squares / length_scale**2 * values
+
+
+class NormGaussian(Gaussian):
+    """A Gaussian kernel that also compares how far rows lie from the origin.
+
+    It is ``exp(−(‖x − y‖² + 4(‖x‖ − ‖y‖)²) / (2ℓ²))``. On centred columns it finds a
+    small change of spread in many columns at once, to which distances alone are weak.
+
+    Parameters
+    ----------
+    length_scale : float, "median" or "dimension", default="median"
+        As in :class:`Gaussian`, with the median taken of this kernel's distance.
+    factor : float, default=1.0
+        ℓ is `factor` times `length_scale`.
+    transform : transformer, default=None
+        Applied to the rows first. It is fitted without the response.
+
+    Examples
+    --------
+    >>> from sklearn_kertest.kernels import NormGaussian
+    >>> NormGaussian(length_scale=2.0)([[1.0]], [[-1.0], [3.0]]).round(3)
+    array([[0.607, 0.082]])
+    """
+
+    def is_stationary(self) -> bool:
+        """Return False: the kernel depends on the origin."""
+        return False
+
+    def _prepare(self, points: Points, labels: Any, columns: Any = None) -> Points:
+        return points.with_column(2 * points.norms**0.5)
 
 
 class IMQ(_RadialKernel):
@@ -297,7 +332,7 @@ class Laplacian(_RadialKernel):
     _metric = "manhattan"
 
     def _evaluate(self, pairs: Pairs, length_scale: Array) -> Array:
-        return _exp(pairs.manhattan * (-1 / length_scale))
+        return decay(pairs.manhattan * (-1 / length_scale))
 
     def _gradient(self, pairs: Pairs, length_scale: Array, values: Array) -> Array:
         return pairs.manhattan / length_scale * values
@@ -403,7 +438,7 @@ class HeExponential(_BaseKernel):
         exponents = pairs.half_squares * 6.0
         exponents -= pairs.norm_sums(2)
         exponents /= pairs.n_features
-        return _exp(exponents)
+        return decay(exponents)
 
 
 class Energy(_BaseKernel):

@@ -70,8 +70,27 @@ def overwrite(function: str, array: Array, *args: float) -> Array:
     """Apply an elementwise function to an array that is no longer needed."""
     if isinstance(array, np.ndarray):
         return getattr(np, function)(array, *args, out=array)
-    operands = (to_device(np.float64(value), array) for value in args)
-    return getattr(namespace(array), function)(array, *operands)
+    return getattr(namespace(array), function)(array, *args)
+
+
+def decay(exponents: Array) -> Array:
+    """``exp`` of numbers at most 0, in place. It is slow where it would underflow."""
+    return overwrite("exp", overwrite("clip", exponents, -600.0, 0.0))
+
+
+def row_products(left: Array, right: Array) -> Array:
+    """Dot products along the last axis; NumPy's own are slow on a short one."""
+    if isinstance(left, np.ndarray) and left.shape[-1] < 128:
+        return np.einsum("...i,...i->...", left, right)
+    return namespace(left).vecdot(left, right)
+
+
+def left_multiply(vectors: Array, matrices: Array) -> np.ndarray:
+    """``vectors @ matrices`` on the host. BLAS is quicker with a few one by one."""
+    if vectors.shape[0] > 4:
+        return to_host(vectors @ matrices)
+    rows = [to_host(vectors[i, :] @ matrices) for i in range(vectors.shape[0])]
+    return np.stack(rows, axis=-2)
 
 
 def without_diagonal(matrices: Array) -> tuple[Array, np.ndarray]:

@@ -141,16 +141,20 @@ class Candidates:
 
     def tolerance(self, snr: np.ndarray, single: bool) -> np.ndarray:
         """How far rounding can move a resampled SNR that lies near `snr`."""
-        root = math.sqrt(self.null.n_rows)
+        root, energy = math.sqrt(self.null.n_rows), self.null.energy
+        largest = (self.null.weights**2).sum(axis=0).max()
 
         def bound(statistic: Statistic) -> np.ndarray:
-            # By Cauchy-Schwarz, the terms of a form add up to at most ‖A‖·‖w‖².
             form = statistic.form
-            size = form.storage.magnitude + form.norm
-            error = 1e-13 * size + 1e-15 * form.shift_norm
+            size = np.maximum(form.storage.magnitude, form.norm)
             if single:
-                error = error + _EPSILON32 * (1 + 16 / root) * size
-            return error * self.null.energy * statistic.precision
+                # Errors add up like a random walk over the rows, unless one pair of
+                # rows carries the form.
+                error = 16 * _EPSILON32 * size * (energy / root + largest)
+            else:
+                # By Cauchy-Schwarz, all terms together are at most ‖A‖·‖w‖².
+                error = (1e-13 * size + 1e-15 * form.shift_norm) * energy
+            return error * statistic.precision
 
         relative = 16 * root * _EPSILON32 if single else 1e-11
         return self.gather(bound).max(axis=1) + relative * np.abs(snr)
@@ -167,8 +171,6 @@ class Maximum(Resampler):
         self.candidates, self.null = candidates, candidates.null
         self.name = self.null.name
         self.observed = self._observed()
-        self.n_distinct = self.null.source.count
-        self.n_arrangements = self.null.n_arrangements
         self.tie = candidates.tolerance(self.observed, single=False)
         self._too_close = candidates.tolerance(self.observed, single=True) + self.tie
         self._tiled = any(
@@ -177,6 +179,12 @@ class Maximum(Resampler):
 
     def _observed(self) -> np.ndarray:
         return self.candidates.snr.max(axis=1)
+
+    def n_distinct(self) -> float:
+        return self.null.source.count
+
+    def n_arrangements(self) -> float:
+        return self.null.n_arrangements
 
     @cached_property
     def _enumeration(self) -> Enumeration:
@@ -277,10 +285,15 @@ class Refits(Resampler):
         refit: Callable[[int], np.ndarray],
         name: str,
         n_jobs: int | None = None,
+        n_arrangements: float = math.inf,
     ) -> None:
+        self._n_arrangements = n_arrangements
         self.observed, self.refit, self.name = observed, refit, name
         self.n_jobs = n_jobs
         self.first_batch = 10 * effective_n_jobs(n_jobs)
+
+    def n_arrangements(self) -> float:
+        return self._n_arrangements
 
     def largest_batch(self, n_sets: int) -> int:
         return self.first_batch

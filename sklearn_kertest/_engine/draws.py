@@ -105,9 +105,9 @@ class Shuffles(Source):
 
     def draw(self, draws: Draws) -> np.ndarray:
         # Sorting random keys that carry their row in the low bits is several times
-        # faster than shuffling. At least 25 random bits make ties negligible.
+        # faster than shuffling. At least 24 random bits make ties negligible.
         n = self.n_rows
-        dtype = np.uint32 if n <= 128 and self.strata is None else np.uint64
+        dtype = np.uint32 if n <= 256 and self.strata is None else np.uint64
         keys = self._bits(draws, dtype, n)
         mask = dtype(2 ** (n - 1).bit_length() - 1)
         fixed = np.arange(n, dtype=dtype)

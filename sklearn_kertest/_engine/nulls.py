@@ -51,7 +51,9 @@ class Statistic:
         """The SNR of each draw, less a number for each set: (sets, candidates, draws)."""
         precision = self.precision[sets]
         slope = self.form.storage.magnitude[sets] * precision
-        intercept = (self.mean + self.offset)[sets] * precision + np.c_[less]
+        intercept = (self.mean + self.offset)[sets] * precision + np.reshape(
+            less, (-1, 1)
+        )
         values = self.evaluate(weights, sets)
         values *= slope.astype(values.dtype)[..., None]
         values -= intercept.astype(values.dtype)[..., None]

@@ -14,6 +14,7 @@ from .arrays import (
     cast,
     namespace,
     overwrite,
+    row_products,
     take,
     to_device,
     to_host,
@@ -62,10 +63,16 @@ class Points:
     def dense(self, rows: Index = ALL) -> Array:
         return take(self.values, rows, axis=1)
 
-    def scaled(self, factors: np.ndarray) -> "Points":
-        """Multiply the columns by factors of shape (n_sets, n_columns)."""
-        factors = to_device(factors[:, None, :], self.values)
-        return Points(self.values * factors, self.n_features)
+    def scaled(self, factors: np.ndarray, origin: np.ndarray | None = None) -> "Points":
+        """Measure from an origin and multiply; both have shape (n_sets, n_columns)."""
+        values = self.values
+        if origin is not None:
+            values = values - to_device(origin[:, None, :], values)
+        return Points(values * to_device(factors[:, None, :], values), self.n_features)
+
+    def with_column(self, column: Array) -> "Points":
+        values = namespace(column).concat([self.values, column[..., None]], axis=-1)
+        return Points(values, self.n_features)
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and variance of each column, of shape (n_sets, n_columns)."""
@@ -91,12 +98,12 @@ class Points:
     @cached_property
     def centred_norms(self) -> Array:
         """Squared norms of the centred rows."""
-        return namespace(self.values).vecdot(self.centred, self.centred)
+        return row_products(self.centred, self.centred)
 
     @cached_property
     def norms(self) -> Array:
         """Squared norms of the rows as given."""
-        return namespace(self.values).vecdot(self.values, self.values)
+        return row_products(self.values, self.values)
 
     def products(self, rows: Index, columns: Index) -> Array:
         return self.dense(rows) @ self.dense(columns).mT
@@ -185,34 +192,53 @@ def _evenly(scores: Array, size: int) -> np.ndarray:
 
 
 class SparsePoints(Points):
-    """One sample held as a CSR matrix, which centring would fill."""
+    """One sample held as a CSR matrix, less an `origin` that would fill it."""
+
+    def __init__(self, values: Array, origin: np.ndarray | None = None) -> None:
+        super().__init__(values)
+        self.origin = np.zeros(values.shape[1]) if origin is None else origin
 
     def dense(self, rows: Index = ALL) -> Array:
-        return self.values[rows].toarray()[None]
+        return (self.values[rows].toarray() - self.origin)[None]
 
-    def scaled(self, factors: np.ndarray) -> "Points":
-        return SparsePoints(self.values.multiply(factors).tocsr())
+    def scaled(self, factors: np.ndarray, origin: np.ndarray | None = None) -> "Points":
+        total = self.origin + (0 if origin is None else origin[0])
+        return SparsePoints(self.values.multiply(factors).tocsr(), total * factors[0])
+
+    def with_column(self, column: Array) -> "Points":
+        values = sparse.hstack([self.values, column.T], format="csr")
+        points = SparsePoints(values, np.r_[self.origin, 0])
+        points.n_features = self.n_features
+        return points
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         mean, variance = mean_variance_axis(self.values, axis=0)
-        return mean[None], variance[None]
+        return (mean - self.origin)[None], variance[None]
 
     @cached_property
-    def norms(self) -> Array:
-        return row_norms(self.values, squared=True)[None]
+    def _offsets(self) -> np.ndarray:
+        """What moving the origin adds to a product, for each of its two rows."""
+        return (self.origin @ self.origin / 2 - self.values @ self.origin)[None]
 
     @cached_property
     def centred_norms(self) -> Array:
-        return self.norms
+        return row_norms(self.values, squared=True)[None]
+
+    @cached_property
+    def norms(self) -> Array:
+        return np.maximum(self.centred_norms + 2 * self._offsets, 0)
+
+    def _offset_products(self, rows: Index, columns: Index, offsets: Array) -> Array:
+        products = (self.values[rows] @ self.values[columns].T).toarray()[None]
+        products += offsets[:, rows, None]
+        products += offsets[:, None, columns]
+        return products
 
     def products(self, rows: Index, columns: Index) -> Array:
-        return (self.values[rows] @ self.values[columns].T).toarray()[None]
+        return self._offset_products(rows, columns, self._offsets)
 
     def half_squares(self, rows: Index, columns: Index) -> Array:
-        products = self.products(rows, columns)
-        products -= 0.5 * self.norms[:, rows, None]
-        products -= 0.5 * self.norms[:, None, columns]
-        return products
+        return self._offset_products(rows, columns, -0.5 * self.centred_norms)
 
     def manhattan(self, rows: Index, columns: Index) -> Array:
         return manhattan_distances(self.values[rows], self.values[columns])[None]
@@ -251,7 +277,7 @@ class Pairs:
     def half_squares(self) -> Array:
         """``−‖x − y‖² / 2``."""
         halves = self.points.half_squares(self.rows, self.columns)
-        return overwrite("minimum", halves, 0.0)
+        return overwrite("clip", halves, -np.inf, 0.0)
 
     @cached_property
     def distances(self) -> Array:

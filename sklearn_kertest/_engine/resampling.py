@@ -21,10 +21,6 @@ class Resampler(ABC):
     name: str
     #: The observed statistics.
     observed: np.ndarray
-    #: How many draws enumerate the null distribution.
-    n_distinct: float = math.inf
-    #: One over the smallest p-value that is possible.
-    n_arrangements: float = math.inf
     first_batch = 256
 
     @abstractmethod
@@ -33,6 +29,14 @@ class Resampler(ABC):
 
     @abstractmethod
     def largest_batch(self, n_sets: int) -> int: ...
+
+    def n_distinct(self) -> float:
+        """How many draws enumerate the null distribution."""
+        return math.inf
+
+    def n_arrangements(self) -> float:
+        """One over the smallest p-value that is possible."""
+        return math.inf
 
     def tail(self, sets: np.ndarray) -> np.ndarray | None:
         """An analytic p-value, to use beyond the reach of the resamples."""
@@ -131,8 +135,8 @@ def resample(
     keep : bool
         Whether to return the draws. Needs a single set, or no early stopping.
     """
-    exhaustive = adaptive and resampler.n_distinct <= n_resamples
-    n_draws = int(resampler.n_distinct) if exhaustive else n_resamples
+    exhaustive = adaptive and resampler.n_distinct() <= n_resamples
+    n_draws = int(resampler.n_distinct()) if exhaustive else n_resamples
     tally = _Tally(resampler, adaptive and early and not exhaustive, exhaustive, keep)
     sets = np.arange(len(tally.hits))
     tally.run(sets, 0, n_draws)
@@ -156,7 +160,7 @@ def resample(
         extrapolated = (tally.hits == 0) & (tail < pvalue)
         method[extrapolated] = "pearson3"
         pvalue = np.where(extrapolated, tail, pvalue)
-        pvalue = np.maximum(pvalue, 1 / resampler.n_arrangements)
+        pvalue = np.maximum(pvalue, 1 / resampler.n_arrangements())
     excess = None
     if tally.kept is not None:
         excess = np.concatenate(tally.kept, axis=1)[:, : tally.n_draws.max()]

@@ -2,25 +2,32 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from .arrays import Array, cast, namespace, spans, take, to_device, to_host
 from .gram import Block, Factor, Gram
-from .tasks import for_each, interruptible
+from .tasks import blas_threads, for_each, interruptible
 
 # Features larger than this many numbers are kept in float32. They never see the
 # response, so rounding them changes the kernel a little and the level not at all.
 _FLOAT64_FEATURES = 2**24
 
 
+def decompose(name: str, matrices: Array) -> Any:
+    """Call a function of the namespace's `linalg`, which may run for minutes."""
+    solve, order = getattr(namespace(matrices).linalg, name), matrices.shape[-1]
+    with blas_threads.lent(order > 300):
+        return (
+            interruptible(lambda: solve(matrices)) if order > 1000 else solve(matrices)
+        )
+
+
 def eigh(matrices: Array) -> tuple[np.ndarray, Array]:
     """Eigenvalues, with those lost in rounding or below zero set to 0, and vectors."""
-    solve = namespace(matrices).linalg.eigh
+    values, vectors = decompose("eigh", matrices)
     order = matrices.shape[-1]
-    values, vectors = (
-        interruptible(lambda: solve(matrices)) if order > 1000 else solve(matrices)
-    )
     values = to_host(values)
     floor = order * np.finfo(float).eps * np.abs(values).max(axis=-1, keepdims=True)
     return np.where(values > floor, values, 0.0), vectors

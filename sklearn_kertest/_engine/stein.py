@@ -16,57 +16,40 @@ from .arrays import (
     Array,
     Index,
     cast,
+    decay,
     namespace,
     overwrite,
+    row_products,
     spans,
     take,
     to_device,
     to_host,
 )
-from .caching import cached_property
 from .gram import Block, Gram
 from .points import Points, offset_products
 from .tasks import for_each
 
 
-@dataclass(frozen=True, eq=False)
 class SteinGeometry:
     """All of the Stein kernel that does not depend on f or on the length scale ℓ.
 
-    With ``M = T*T / ℓ²``:
-
-    Attributes
+    Parameters
     ----------
     mapped : Points
-        Tx.
+        Tx, where ``M = T*T / ℓ²``.
     drift : array of shape (1, n_rows, d)
         s.
     lift : ndarray of shape (n_outputs, d), or None for the identity
-        TC, so that ``CMx·ℓ² = (Tx) @ lift``.
+        TC, so that ``CT*Tx = (Tx) @ lift``.
     """
 
-    mapped: Points
-    drift: Array
-    lift: np.ndarray | None
-
-    @cached_property
-    def pulled(self) -> Points:
-        """``CT*Tx``, of which only differences matter."""
-        if self.lift is None:
-            return self.mapped
-        return Points(self.mapped.centred @ to_device(self.lift, self.drift))
-
-    @cached_property
-    def trace(self) -> float:
-        """``tr(CT*TC)``."""
-        if self.lift is None:
-            return self.drift.shape[-1]
-        return float(np.vdot(self.lift, self.lift))
-
-    @cached_property
-    def _alignment(self) -> Array:
-        own = namespace(self.drift).vecdot(self.pulled.centred, self.drift)
-        return own - self.trace / 2
+    def __init__(self, mapped: Points, drift: Array, lift: np.ndarray | None) -> None:
+        self.mapped, self.drift, self.lift = mapped, drift, lift
+        self.pulled, trace = mapped, drift.shape[-1]
+        if lift is not None:
+            self.pulled = Points(mapped.centred @ to_device(lift, drift))
+            trace = float(np.vdot(lift, lift))
+        self._alignment = row_products(self.pulled.centred, drift) - trace / 2
 
     def terms(self, block: Block) -> tuple[Array, Array]:
         """``⟨s_x, s_y⟩`` and ``tr(CT*TC) − ⟨CT*Td, s_x − s_y⟩``."""
@@ -112,7 +95,7 @@ def stein_gram(geometry: SteinGeometry, profile: Profile) -> Gram:
             values += cross
             values *= inverse
             values += drifts
-            values *= overwrite("exp", exponent * inverse)
+            values *= decay(exponent * inverse)
             return values
         q = exponent * (-1 / shape)
         q += 1 / inverse

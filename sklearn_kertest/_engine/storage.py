@@ -18,8 +18,10 @@ from .arrays import (
     Index,
     cast,
     is_on_host,
+    left_multiply,
     memory_budget,
     namespace,
+    row_products,
     spans,
     squared_norms,
     stack,
@@ -101,7 +103,7 @@ def _bilinear(matrices: Array, left: Array, right: Array) -> np.ndarray:
     total = 0
     for column in range(left.shape[0]):
         mapped = xp.reshape(right[column, ...] @ flat, (right.shape[1], -1, height))
-        total = total + xp.vecdot(mapped, left[column, :, None, :])
+        total = total + row_products(mapped, left[column, :, None, :])
     return to_host(total).T.reshape(*batch, -1)
 
 
@@ -225,8 +227,6 @@ class Tiled(Storage):
     def _cut(self, n: int) -> list[tuple[slice, slice]]:
         # Tiles fit in a processor's cache. A GPU wants far larger ones.
         height, width = (256, 1024) if self._on_host else (4096, 8192)
-        if self._on_host and n > 6000:
-            height, width = 512, 512
         width = max(64, min(width, memory_budget() // (32 * height * self._scale.size)))
         return [
             (rows, columns)
@@ -278,10 +278,10 @@ class Tiled(Storage):
             found: list[tuple[Any, ...]] = []
 
             def visit(values: Array, on_diagonal: np.ndarray | None) -> None:
-                down = to_host(vectors[:, rows] @ values)
+                down = left_multiply(vectors[:, rows], values)
                 across = None
                 if on_diagonal is None:
-                    across = to_host(vectors[:, columns] @ values.mT)
+                    across = left_multiply(vectors[:, columns], values.mT)
                 found.append((squared_norms(values), down, across, on_diagonal))
 
             keep = number < self.n_kept

@@ -7,6 +7,7 @@ from .arrays import cast, namespace, to_device, to_host
 from .forms import Form, total
 from .gram import Gram
 from .nulls import Statistic
+from .spectral import decompose
 
 SMALLEST = np.finfo(float).tiny
 
@@ -107,7 +108,7 @@ def score_statistic(
         statistic, inner = xp.vecdot(loadings, loadings), half.mT @ half
     else:
         statistic, inner = loadings @ residuals, project(half.mT)
-    weights = to_host(xp.linalg.eigvalsh(inner))
+    weights = to_host(decompose("eigvalsh", inner))
     size = to_host(xp.max(xp.abs(matrices), axis=(1, 2))) ** (2 if factored else 1)
     weights = np.where(weights > 1e-13 * gram.n_rows * size[:, None], weights, 0.0)
     return to_host(statistic) / 2, weights / 2

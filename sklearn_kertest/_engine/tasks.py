@@ -22,36 +22,54 @@ _pool_lock = threading.Lock()
 _verbose = ContextVar("verbose", default=False)
 
 
-class _OneBlasThread:
-    """Holds BLAS to one thread, and gives the number that it had.
+class _BlasThreads:
+    """Control of BLAS's threads, which belong to the whole process.
 
-    The limit belongs to the process: the first to enter sets it, the last lifts it.
+    They spin for a while after each call, on the cores that `for_each` needs. So a fit
+    holds BLAS to one thread, and lends the others back only for large single calls.
     """
 
     def __init__(self) -> None:
-        self._lock, self._holders = threading.Lock(), 0
+        self._lock, self._claims = threading.Lock(), 0
 
     @cached_property
     def _blas(self) -> ThreadpoolController:
         return ThreadpoolController().select(user_api="blas")
 
-    def __enter__(self) -> int:
+    def _claim(self, change: int) -> None:
+        if not self._claims:
+            counts = (library["num_threads"] for library in self._blas.info())
+            self._n_threads = max(counts, default=1)
+            self._limit = self._blas.limit(limits=1)
+        self._claims += change
+        if not self._claims:
+            self._limit.restore_original_limits()
+
+    @contextmanager
+    def held(self, firmly: bool = False) -> Iterator[int]:
+        """Yield the number of threads that BLAS had. A firm hold lends none back."""
         with self._lock:
-            if not self._holders:
-                counts = (library["num_threads"] for library in self._blas.info())
-                self._n_threads = max(counts, default=1)
-                self._limit = self._blas.limit(limits=1)
-            self._holders += 1
-        return self._n_threads
+            self._claim(1 + firmly)
+        try:
+            yield self._n_threads
+        finally:
+            with self._lock:
+                self._claim(-1 - firmly)
 
-    def __exit__(self, *exception: object) -> None:
+    @contextmanager
+    def lent(self, worthwhile: bool) -> Iterator[None]:
         with self._lock:
-            self._holders -= 1
-            if not self._holders:
-                self._limit.restore_original_limits()
+            if lend := worthwhile and self._claims == 1:
+                self._claim(-1)
+        try:
+            yield
+        finally:
+            if lend:
+                with self._lock:
+                    self._claim(1)
 
 
-one_blas_thread = _OneBlasThread()
+blas_threads = _BlasThreads()
 
 
 @contextmanager
@@ -84,7 +102,7 @@ def _cores(wanted: bool) -> Iterator[int]:
         yield 1
         return
     try:
-        with one_blas_thread as count:
+        with blas_threads.held(firmly=True) as count:
             yield count
     finally:
         _pool_lock.release()
@@ -169,5 +187,5 @@ def map_jobs(
 
 def _call(task: tuple[Callable[[Item], Result], Item]) -> Result:
     # One thread in every back end makes sums, and so results, the same to the bit.
-    with one_blas_thread:
+    with blas_threads.held(firmly=True):
         return task[0](task[1])

@@ -1,0 +1,206 @@
+"""Time and memory of the three tests and the search, against baselines and peers."""
+
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+from common import main, row, seconds
+from sklearn.metrics.pairwise import rbf_kernel
+
+from sklearn_kertest import (
+    KernelAssociationTest,
+    KernelSearchCV,
+    KSDGoodnessOfFit,
+    MMDTwoSample,
+    distributions,
+    functional,
+    kernels,
+)
+
+B = 999
+association = partial(KernelAssociationTest, method="permutation", n_resamples=B)
+two_sample = partial(MMDTwoSample, method="permutation", n_resamples=B)
+goodness_of_fit = partial(KSDGoodnessOfFit, method="wild", n_resamples=B)
+
+
+def null_data(n, p=10):
+    rng = np.random.default_rng(n)
+    return rng.normal(size=(n, p)), rng.normal(size=n), np.arange(n) % 2
+
+
+def plain_baseline(X, y, kernel=rbf_kernel):
+    """The kernel matrix, then one float64 product with all permutations."""
+    weights = np.random.default_rng(0).permuted(
+        np.tile(y - y.mean(), (B + 1, 1)), axis=1
+    )
+    return np.einsum("bi,bi->b", weights @ kernel(X), weights)
+
+
+def floor(n):
+    """A function that does N²·B float32 operations in one matrix product."""
+    left, right = np.ones((B, n), np.float32), np.ones((n, n // 2), np.float32)
+    return lambda: left @ right
+
+
+def exact_tests():
+    """Exact tests with 999 resamples and 10 columns: seconds, and ratios."""
+    row("N", "baseline", "floor", "MMD", "assoc.", "KSD", width=8)
+    for n in (200, 2000, 8000):
+        X, y, groups = null_data(n)
+        base, least, mmd, assoc, ksd = seconds(
+            partial(plain_baseline, X, y),
+            floor(n),
+            partial(two_sample().fit, X, groups),
+            partial(association().fit, X, y),
+            partial(goodness_of_fit().fit, X),
+            budget=3,
+        )
+        row(str(n), base, least, mmd, assoc, ksd, width=8)
+        print(
+            f"  faster than the baseline: MMD {base / mmd:.2f}, association "
+            f"{base / assoc:.2f}; KSD over MMD {ksd / mmd:.2f}; MMD over the floor "
+            f"{mmd / least:.2f}"
+        )
+
+
+def against_dcor():
+    """The energy test of dcor at N = 2,000, with 999 resamples."""
+    from dcor.homogeneity import energy_test
+
+    X, _, groups = null_data(2000)
+    energy_test(X[:10], X[10:20], num_resamples=2)
+    theirs = seconds(lambda: energy_test(X[::2], X[1::2], num_resamples=B))
+    row("dcor", theirs)
+    for name, kernel in (("default kernel", None), ("Energy", kernels.Energy())):
+        ours = seconds(partial(two_sample(kernel).fit, X, groups))
+        row(f"MMDTwoSample, {name}: seconds, ratio", ours, theirs / ours, width=44)
+
+
+def searches():
+    """The cost of many candidates, in single tests with the same 999 resamples."""
+    grids = {
+        "10 bandwidths, N = 2,000": (
+            2000,
+            None,
+            {"kernel__factor": np.geomspace(0.1, 3, 10)},
+        ),
+        "161 values of γ, n = 500": (
+            500,
+            0.1,
+            {"regularization": np.logspace(-3, 5, 161)},
+        ),
+    }
+    row("", "single", "search", "ratio")
+    for name, (n, regularization, grid) in grids.items():
+        X, _, groups = null_data(n)
+        test = two_sample(regularization=regularization)
+        search = KernelSearchCV(test, grid)
+        one, many = seconds(
+            partial(test.fit, X, groups), partial(search.fit, X, groups)
+        )
+        row(name, one, many, many / one)
+
+
+def curves():
+    """2,000 curves of 1,000 points: seconds, and the ratio to the plain two-sample test."""
+    grid = np.linspace(0, 1, 1000)
+    measure, groups = distributions.BrownianMotion(grid), np.arange(2000) % 2
+    X = measure.sample(2000, random_state=0)
+    inverse = functional.InverseCovariance(measure)
+    maps = [
+        functional.L2(),
+        functional.CosineExponential(),
+        functional.FPCA(),
+        functional.Derivative(),
+        inverse,
+    ]
+    tests = {
+        "plain two-sample test": two_sample(),
+        **{type(m).__name__: two_sample(kernels.Gaussian(transform=m)) for m in maps},
+        "plain KSD": goodness_of_fit(),
+        "KSD, T1": goodness_of_fit(measure),
+        "KSD, T2": goodness_of_fit(measure, kernels.IMQ(transform=inverse)),
+    }
+    times = seconds(*(partial(test.fit, X, groups) for test in tests.values()))
+    for name, time in zip(tests, times, strict=True):
+        row(name, time, time / times[0])
+
+
+def against_goodpoints():
+    """Compress Then Test (g = 2) at N = 131,072: seconds, and power over 40 samples."""
+    from goodpoints.ctt import ctt
+
+    half, count = 65536, 40
+    groups = np.repeat([0, 1], half)
+    alternatives = {
+        "mean shift 0.008": lambda X: X + 0.008,
+        "scale 1.006": lambda X: X * 1.006,
+    }
+    row("", "CTT s", "ours s", "ratio", "CTT power", "our power", width=20)
+    for name, change in alternatives.items():
+        times, rejected = [], []
+        for seed in range(count):
+            first, second = np.random.default_rng(seed).normal(size=(2, half, 10))
+            second = change(second)
+            test = MMDTwoSample(n_components=128, random_state=seed)
+            results = []
+            times.append(
+                seconds(
+                    # Its kernel is exp(−d²/λ²), so the median heuristic is λ² = 2·18.7.
+                    lambda a=first, b=second, s=seed, out=results: out.append(
+                        ctt(a, b, g=2, lam=37.4**0.5, null_seed=s, statistic_seed=s)
+                    ),
+                    partial(test.fit, np.r_[first, second], groups),
+                    budget=0,
+                )
+            )
+            rejected.append([results[0].rejects, test.reject_])
+        theirs, ours = np.median(times, axis=0)
+        row(name, theirs, ours, theirs / ours, *np.mean(rejected, axis=0), width=20)
+
+
+_IN_A_NEW_PROCESS = """
+import resource, time, numpy as np
+from sklearn_kertest import *
+rng = np.random.default_rng(0)
+X, y, groups = rng.normal(size=({n}, 10)), rng.normal(size={n}), np.arange({n}) % 2
+start = time.perf_counter()
+{call}
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+
+
+def in_a_new_process(code):
+    """The seconds and the peak gigabytes (on Linux) that a script prints."""
+    output = subprocess.check_output([sys.executable, "-c", code], text=True)
+    time, kilobytes = map(float, output.split())
+    return time, kilobytes * 1024 / 1e9
+
+
+def memory():
+    """Large samples: seconds, and the whole process's peak in GB."""
+    exact = {
+        "MMDTwoSample(method='permutation', n_resamples=999).fit(X, groups)": [40_000],
+        "KernelAssociationTest(method='permutation', n_resamples=999).fit(X, y)": [
+            40_000
+        ],
+        "KSDGoodnessOfFit(method='wild', n_resamples=999).fit(X)": [40_000],
+        "KernelSearchCV(MMDTwoSample(), random_state=0).fit(X, groups)": [20_000],
+    }
+    linear = [
+        "MMDTwoSample(n_components=128, random_state=0).fit(X, groups)",
+        "KernelAssociationTest(n_components=128, random_state=0).fit(X, y)",
+        "KSDGoodnessOfFit(n_components=128, random_state=0).fit(X)",
+    ]
+    for call, sizes in (
+        exact | dict.fromkeys(linear, (100_000, 300_000, 10**6))
+    ).items():
+        print(call)
+        for n in sizes:
+            code = _IN_A_NEW_PROCESS.format(n=n, call=call)
+            row(f"  N = {n:,}", *in_a_new_process(code), width=20)
+
+
+if __name__ == "__main__":
+    main(exact_tests, against_dcor, searches, curves, against_goodpoints, memory)

@@ -42,7 +42,7 @@ def _many_sets(rng, n, response, features):
 
 
 def default_method():
-    """The default association test: 200 responses, each against 200 sets of 5 columns."""
+    """The default association test: 200 responses, each on 200 sets of 5 columns."""
     row("n, response, X", "at 0.05", "2 s.e.", "at 0.001", "2 s.e.")
     for setting in SETTINGS:
         rates = repeat(_many_sets, 200, *setting)

@@ -103,7 +103,7 @@ def searches():
 
 
 def curves():
-    """2,000 curves of 1,000 points: seconds, and the ratio to the plain two-sample test."""
+    """2,000 curves of 1,000 points: seconds, and the ratio to the plain test."""
     grid = np.linspace(0, 1, 1000)
     measure, groups = distributions.BrownianMotion(grid), np.arange(2000) % 2
     X = measure.sample(2000, random_state=0)

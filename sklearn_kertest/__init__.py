@@ -4,9 +4,9 @@ from . import datasets, distributions, functional, io, kernels, metrics, multite
 from ._association import KernelAssociationTest
 from ._depth import KernelDepth
 from ._goodness_of_fit import KSDGoodnessOfFit
-from ._sample import stack_samples
 from ._scan import FeatureSetScan, kernel_association
 from ._search import KernelSearchCV
+from ._stacking import stack_samples
 from ._two_sample import MMDTwoSample
 
 __version__ = "0.1.0"

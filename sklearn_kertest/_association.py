@@ -8,11 +8,12 @@ from sklearn.utils import Tags
 
 from ._base import metadata_requests
 from ._binding import Bound
-from ._design import Needs, ResponseDesign, read_design
+from ._columns import Column, read_columns
+from ._design import Needs
 from ._procedure import RESAMPLING_METHODS, Outcome
+from ._response_design import ResponseDesign, read_design
 from ._response_test import BaseResponseTest
 from ._sample import Sample
-from ._validation import Column, read_columns
 
 
 class KernelAssociationTest(BaseResponseTest):
@@ -203,8 +204,8 @@ class KernelAssociationTest(BaseResponseTest):
             or (design.signs and design.covariates is not None)
         ):
             raise ValueError(
-                f"method={self.method!r} relies on permutation moments, which do not hold "
-                "with covariates if y is classes or clusters differ in size. Use "
+                f"method={self.method!r} relies on permutation moments, which do not "
+                "hold with covariates if y is classes or clusters differ in size. Use "
                 'method="auto" or method="skat".'
             )
 

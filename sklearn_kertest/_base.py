@@ -169,7 +169,8 @@ class BaseKernelTest(KernelMixin, metaclass=ABCMeta):
         self.pvalue_ = float(outcome.pvalue[0])
         self.pvalue_method_ = str(outcome.method[0])
         self.kernel_ = bound.kernel()
-        vars(self).update(bound.attributes)
+        for name, value in bound.attributes.items():
+            setattr(self, name, value)
         if outcome.resampled is not None and outcome.resampled.excess is not None:
             excess = outcome.resampled.excess[0].astype(np.float64)
             self.null_distribution_ = self.statistic_ + excess * outcome.deviation[0]

@@ -15,7 +15,7 @@ from ._sample import Sample, as_matrix, read_sample
 
 @dataclass(frozen=True)
 class Embedding:
-    """The functions ``x ↦ Σ_i weights[i] k(x, X_i)``, one for each column of weights."""
+    """The functions ``x ↦ Σ_i weights[i] k(x, X_i)``, one for each weight column."""
 
     kernel: Any
     sample: Sample | None
@@ -34,8 +34,8 @@ class Embedding:
             matrix = as_matrix(X)
             if matrix.shape[1] != n_known:
                 raise ValueError(
-                    'With kernel="precomputed", X must be the kernel between new rows and '
-                    f"the {n_known} fitted ones; got shape {matrix.shape}."
+                    'With kernel="precomputed", X must be the kernel between new rows '
+                    f"and the {n_known} fitted ones; got shape {matrix.shape}."
                 )
             Sample(matrix, np.array([n_known]), range(n_known)).check_finite()
             return matrix @ to_device(self.weights, matrix)

@@ -10,16 +10,16 @@ from sklearn.mixture import GaussianMixture
 
 from ._base import BaseKernelTest, metadata_requests
 from ._binding import Binder, Bound, unit_scaler
+from ._columns import read_labels
 from ._design import Design, Needs, check_enough, group_rows
 from ._engine.arrays import take, to_device, to_host
 from ._engine.draws import Stream, child_seed, generator
 from ._engine.gram import Clusters
 from ._engine.stein import spectral_stein_gram, stein_gram
 from ._sample import Sample, read_sample
-from ._stein_binding import SteinBinder
-from ._stein_design import SteinDesign, chain_blocks
-from ._targets import check_gradients, describe_target, evaluate_target
-from ._validation import read_labels
+from ._stein.binding import SteinBinder
+from ._stein.design import SteinDesign, chain_blocks
+from ._stein.targets import check_gradients, describe_target, evaluate_target
 from .distributions import Measure
 from .kernels import IMQ
 
@@ -232,7 +232,8 @@ class KSDGoodnessOfFit(BaseKernelTest):
         if self._is_family and self.method == "pearson3":
             raise ValueError(
                 'method="pearson3" ignores that the mixture is fitted to X, and would '
-                'never reject. Use method="auto", or a FrozenEstimator for a fixed mixture.'
+                'never reject. Use method="auto", or a FrozenEstimator for a fixed '
+                "mixture."
             )
 
     def _design(

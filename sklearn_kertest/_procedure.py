@@ -10,16 +10,18 @@ from typing import Any
 import numpy as np
 
 from ._binding import Binder, Bound
-from ._design import Design, ResponseDesign
+from ._design import Design
 from ._engine import tails
 from ._engine.arrays import ALL
 from ._engine.caching import cached_property
-from ._engine.candidates import Candidates, Maximum, Refits
+from ._engine.candidates import Candidates
 from ._engine.chi_square_mixture import mixture_tail
 from ._engine.gram import Block
 from ._engine.nulls import PermutationNull
+from ._engine.resamplers import Maximum, Refits
 from ._engine.resampling import Resampled, Resampler, resample
 from ._engine.spectral import Eigensystem
+from ._response_design import ResponseDesign
 from ._sample import Sample
 
 RESAMPLING_METHODS = ("auto", "permutation", "wild")
@@ -115,7 +117,7 @@ class Evaluation:
         return candidates
 
     def describe(self, chosen: np.ndarray | None = None) -> Outcome:
-        """The statistic of each set's chosen candidate, by default that of largest SNR."""
+        """The statistic of each set's chosen candidate; by default, of largest SNR."""
         candidates, scale = self.candidates, self.design.scale
         chosen = candidates.snr.argmax(axis=1) if chosen is None else chosen
         at = np.arange(len(chosen)), chosen

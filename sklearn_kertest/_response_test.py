@@ -8,12 +8,12 @@ from sklearn.utils import Tags
 
 from ._base import BaseKernelTest
 from ._binding import Binder, Bound, nested
-from ._design import ResponseDesign
 from ._engine.arrays import to_device, to_host
 from ._engine.draws import Stream, generator
 from ._engine.gram import Clusters
 from ._engine.spectral import nystroem
 from ._procedure import RESAMPLING_METHODS
+from ._response_design import ResponseDesign
 from ._sample import Sample, is_finite
 from .functional import GPReconstruction
 
@@ -45,7 +45,8 @@ class BaseResponseTest(BaseKernelTest):
     def _require(self, y: Any) -> None:
         if y is None:
             raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
+                f"{type(self).__name__} requires y to be passed, but the target y is "
+                "None."
             )
 
     def _bind(self, binder: Binder, design: ResponseDesign) -> Bound:
@@ -65,8 +66,8 @@ class BaseResponseTest(BaseKernelTest):
             if lone:
                 unit = "row" if design.rows is None else "cluster"
                 raise ValueError(
-                    f"Group {lone[0]!r} of y has only one {unit}; a group needs at least "
-                    f"two. {self._advice_on_labels}"
+                    f"Group {lone[0]!r} of y has only one {unit}; a group needs at "
+                    f"least two. {self._advice_on_labels}"
                 )
         if self.method not in RESAMPLING_METHODS and design.strata is not None:
             raise ValueError(

@@ -167,10 +167,10 @@ def as_matrix(X: Any, name: str = "X", convert: bool = True) -> Array:
     except ValueError as error:
         if "could not convert string" not in str(error) or not hasattr(X, "iloc"):
             raise
+        others = X.select_dtypes(exclude=["number", "bool"]).columns[:5].tolist()
         raise ValueError(
-            f"{name} must be numeric, but the columns "
-            f"{X.select_dtypes(exclude=['number', 'bool']).columns[:5].tolist()} are not ({error}). Drop them, "
-            "or encode them with a ColumnTransformer in a Pipeline."
+            f"{name} must be numeric, but the columns {others} are not ({error}). Drop "
+            "them, or encode them with a ColumnTransformer in a Pipeline."
         ) from None
     if not sparse.issparse(matrix):
         return matrix
@@ -234,77 +234,7 @@ def _check_kernel_matrix(matrix: Array) -> None:
     diagonal = matrix.diagonal() if xp is np else xp.linalg.diagonal(matrix)
     if high > 0 and low >= 0 and float(xp.max(diagonal)) <= 1e-6 * high:
         raise ValueError(
-            'With kernel="precomputed", X must be a kernel matrix, but its zero diagonal '
-            "shows a distance matrix. Convert distances D, as in np.exp(-D / np.median(D))."
+            'With kernel="precomputed", X must be a kernel matrix, but its zero '
+            "diagonal shows a distance matrix. Convert distances D, as in np.exp(-D / "
+            "np.median(D))."
         )
-
-
-def stack_samples(*samples: Any) -> tuple[Any, np.ndarray]:
-    """Stack samples into the rows and group labels that a two-sample test takes.
-
-    Parameters
-    ----------
-    *samples : array-like, sparse matrix or data frame
-        Two or more samples with the same columns. Data frames are matched by column
-        name, and a vector is one column.
-
-    Returns
-    -------
-    X : array, sparse matrix or data frame of shape (n_samples, n_features)
-        The rows of all samples, in the columns of the first.
-    y : ndarray of shape (n_samples,)
-        The number of each row's sample: 0, 1, and so on.
-
-    Examples
-    --------
-    >>> from sklearn_kertest import stack_samples
-    >>> X, y = stack_samples([[1, 2], [3, 4]], [[5, 6]])
-    >>> X.shape, y
-    ((3, 2), array([0, 0, 1]))
-    """
-    if len(samples) < 2:
-        raise ValueError(
-            f"stack_samples needs two or more samples; got {len(samples)}."
-        )
-    parts = [part if hasattr(part, "shape") else np.asarray(part) for part in samples]
-    sizes = [part.shape[0] for part in parts]
-    y = np.repeat(np.arange(len(parts)), sizes)
-    frames = [part for part in parts if column_labels(part) is not None]
-    if frames:
-        parts = [_in_order_of(frames[0], part, k) for k, part in enumerate(parts)]
-    if len(frames) == len(parts):
-        if hasattr(frames[0], "iloc"):
-            import pandas
-
-            return pandas.concat(parts, ignore_index=True), y
-        import polars
-
-        return polars.concat(parts, how="vertical_relaxed"), y
-    parts = [
-        part if hasattr(part, "device") or is_on_host(part) else np.asarray(part)
-        for part in parts
-    ]
-    parts = [part[:, None] if part.ndim == 1 else part for part in parts]
-    if len({part.shape[1:] for part in parts}) > 1:
-        shapes = ", ".join(str(tuple(part.shape)) for part in parts)
-        raise ValueError(
-            f"The samples must have the same columns; got shapes {shapes}."
-        )
-    if any(map(sparse.issparse, parts)):
-        return sparse.vstack(list(map(sparse.csr_array, parts)), format="csr"), y
-    return namespace(parts[0]).concat(parts, axis=0), y
-
-
-def _in_order_of(first: Any, part: Any, number: int) -> Any:
-    """A frame's columns in the order of the first frame's."""
-    wanted, found = column_labels(first) or [], column_labels(part)
-    if found is None or found == wanted:
-        return part
-    if set(found) != set(wanted) or not len(found) == len(wanted) == len(set(found)):
-        raise ValueError(
-            f"Sample {number} has different columns from the first data frame: it lacks "
-            f"{[c for c in wanted if c not in found][:5]} and adds "
-            f"{[c for c in found if c not in wanted][:5]}. Select the shared columns, "
-            "each once."
-        )
-    return part[wanted]

@@ -9,12 +9,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._base import metadata_requests
 from ._binding import Bound
-from ._design import Needs, ResponseDesign, read_design
+from ._columns import read_columns
+from ._design import Needs
 from ._embedding import Embedding
 from ._procedure import Outcome
+from ._response_design import ResponseDesign, read_design
 from ._response_test import BaseResponseTest
 from ._sample import Sample
-from ._validation import read_columns
 
 _STACK = (
     "To compare two samples, stack them: fit(*stack_samples(X1, X2)). For a numeric "
@@ -219,8 +220,8 @@ class MMDTwoSample(BaseResponseTest):
         shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
         if tuple(shape) not in ((sample.n_rows,), (sample.n_rows, 1)):
             raise ValueError(
-                f"y must hold one group label for each of the {sample.n_rows} samples in "
-                f"X; got shape {tuple(shape)}. {_STACK}"
+                f"y must hold one group label for each of the {sample.n_rows} samples "
+                f"in X; got shape {tuple(shape)}. {_STACK}"
             )
         groups = read_columns(y, "y", sample.n_rows)[0].as_classes()
         return read_design(

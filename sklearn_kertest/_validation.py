@@ -1,18 +1,14 @@
-"""Checks of parameters and of the data that accompany X."""
+"""Checks and comparisons of parameters and arguments."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from numbers import Integral, Real
 from types import FunctionType
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import check_random_state
-
-from ._engine.arrays import to_host
 
 
 def check_number(value: Any, name: str, besides: str = "", kind: type = Real) -> None:
@@ -139,117 +135,8 @@ def check_aligned(**arguments: Any) -> None:
                 and (index != other)[shared].any()
             ):
                 raise ValueError(
-                    f"{other_name} and {name} have the same index labels in a different "
-                    f"order. Align them, as in {name}.loc[{other_name}.index], or pass "
-                    "arrays to match rows by position."
+                    f"{other_name} and {name} have the same index labels in a "
+                    "different order. Align them, as in "
+                    f"{name}.loc[{other_name}.index], or pass arrays to match rows by "
+                    "position."
                 )
-
-
-@dataclass(frozen=True)
-class Column:
-    """Numbers, or else classes coded in order of first appearance."""
-
-    values: np.ndarray
-    levels: np.ndarray | None = None
-
-    def as_classes(self) -> "Column":
-        if self.levels is not None:
-            return self
-        return _code(self.values)
-
-    def as_matrix(self) -> np.ndarray:
-        """The numbers, or an indicator for each class."""
-        if self.levels is None:
-            return self.values[:, None].astype(float)
-        return (self.values[:, None] == np.arange(len(self.levels))).astype(float)
-
-
-def _code(values: np.ndarray) -> Column:
-    levels, first, codes = np.unique(values, return_index=True, return_inverse=True)
-    # Coding by appearance makes results the same however the classes are named.
-    order = np.argsort(first)
-    return Column(np.argsort(order)[codes], levels[order])
-
-
-def read_columns(data: Any, name: str, n_rows: int) -> list[Column]:
-    """Read a vector, matrix or frame with a row for each row of X.
-
-    Strings, booleans and categoricals are classes, and all else is numbers.
-    """
-    labels = column_labels(data)
-    if labels is not None:
-        pandas = hasattr(data, "iloc")
-        raw = [data.iloc[:, j] if pandas else data[c] for j, c in enumerate(labels)]
-    elif hasattr(data, "iloc") or str(getattr(data, "dtype", "")) == "category":
-        raw = [data]
-    else:
-        table = _as_host_array(data)
-        if table.ndim not in (1, 2):
-            raise ValueError(
-                f"{name} must be a vector or a matrix with a row for each row of X; "
-                f"got shape {table.shape}."
-            )
-        raw = [table] if table.ndim == 1 else list(table.T)
-    for column in raw[:1]:
-        if len(column) != n_rows:
-            raise ValueError(
-                f"X and {name} have inconsistent numbers of samples: {n_rows} and "
-                f"{len(column)}."
-            )
-    where = [name] if len(raw) == 1 and labels is None else None
-    where = where or [f"{name}, column {c!r}," for c in labels or range(len(raw))]
-    return list(map(_read_column, raw, where))
-
-
-def read_labels(data: Any, name: str, n_rows: int) -> Column:
-    """Read one label for each row; several columns label their combinations."""
-    columns = [column.as_classes() for column in read_columns(data, name, n_rows)]
-    if len(columns) == 1:
-        return columns[0]
-    table = np.stack([column.values for column in columns], axis=1)
-    return _code(np.unique(table, axis=0, return_inverse=True)[1].ravel())
-
-
-def _as_host_array(data: Any) -> np.ndarray:
-    if sparse.issparse(data):
-        return data.toarray()
-    if hasattr(data, "__dlpack__") and hasattr(data, "device"):
-        return to_host(data)
-    table = np.asarray(data)
-    # NumPy would turn the numbers in a list of mixed rows into strings.
-    return np.asarray(data, dtype=object) if table.dtype.kind in "US" else table
-
-
-def _read_column(column: Any, where: str) -> Column:
-    values = np.asarray(column)
-    if values.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: {where} is complex.")
-    if hasattr(column, "isna"):
-        missing = np.asarray(column.isna())
-    elif values.dtype.kind == "O":
-        missing = np.array([v is None or (v == v) is not True for v in values.tolist()])
-        missing &= [not isinstance(v, np.generic) or v != v for v in values]
-    else:
-        missing = values != values
-    if values.dtype.kind == "O" and not missing.any():
-        is_number = np.array([isinstance(v, Real | np.bool_) for v in values])
-        if is_number.all():
-            values = np.array(values.tolist())
-        elif is_number.any():
-            row = is_number.argmin()
-            raise ValueError(
-                f"{where} mixes numbers with {values[row]!r} (row {row}). Make it all "
-                "numbers, or all labels."
-            )
-    if values.dtype.kind == "f":
-        missing = missing | ~np.isfinite(values)
-    if missing.any():
-        raise ValueError(
-            f"{where} contains NaN or infinity, first at row {missing.argmax()}. Drop "
-            "or impute such rows."
-        )
-    if values.dtype.kind in "Mm":
-        values = values.astype(np.int64)
-    if values.dtype.kind in "fiu" and str(getattr(column, "dtype", "")) != "category":
-        return Column(values)
-    return _code(values)

@@ -135,8 +135,8 @@ class _BaseKernel(Kernel):
             other = self._points(X, np.multiply(X, 2))[0]
             if not np.allclose(other.norms[:, :n], points.norms):
                 raise ValueError(
-                    f"The diagonal of {self!r} depends on the rows that its transform is "
-                    "fitted to. Fit the transform, and wrap it in FrozenEstimator."
+                    f"The diagonal of {self!r} depends on the rows that its transform "
+                    "is fitted to. Fit the transform, and wrap it in FrozenEstimator."
                 )
         scale = points.per_set(self._length_scale(points))
         blocks = (self._evaluate(Pairs(points, s, s), scale) for s in spans(0, n, 64))

@@ -54,7 +54,7 @@ def share_reaching(values):
 
 
 def stein_by_differences(kernel, gradient, x, y, step=1e-4):
-    """The Stein kernel of two points, with the kernel's derivatives taken numerically."""
+    """The Stein kernel of two points, from numerical derivatives of the kernel."""
 
     def k(a, b):
         return kernel(a[None], b[None])[0, 0]

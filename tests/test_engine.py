@@ -17,10 +17,11 @@ from sklearn_kertest import KernelAssociationTest, MMDTwoSample
 from sklearn_kertest._engine import moments
 from sklearn_kertest._engine.arrays import ALL
 from sklearn_kertest._engine.bins import N_BINS, BinnedPermutationNull
-from sklearn_kertest._engine.candidates import Candidates, Maximum
+from sklearn_kertest._engine.candidates import Candidates
 from sklearn_kertest._engine.draws import Shuffles, Signs
 from sklearn_kertest._engine.gram import Block, Factor, Gram
 from sklearn_kertest._engine.nulls import LogisticNull, PermutationNull, SignNull
+from sklearn_kertest._engine.resamplers import Maximum
 from sklearn_kertest._engine.resampling import Resampler, resample
 from sklearn_kertest._engine.storage import Dense, Factored, Tiled
 from sklearn_kertest._engine.tasks import for_each

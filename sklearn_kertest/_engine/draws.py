@@ -7,6 +7,7 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaln
@@ -107,7 +108,7 @@ class Shuffles(Source):
         # Sorting random keys that carry their row in the low bits is several times
         # faster than shuffling. At least 24 random bits make ties negligible.
         n = self.n_rows
-        dtype = np.uint32 if n <= 256 and self.strata is None else np.uint64
+        dtype: Any = np.uint32 if n <= 256 and self.strata is None else np.uint64
         keys = self._bits(draws, dtype, n)
         mask = dtype(2 ** (n - 1).bit_length() - 1)
         fixed = np.arange(n, dtype=dtype)
@@ -167,7 +168,7 @@ class Signs(Source):
         return 1 - 2 * np.unpackbits(packed, axis=1, count=self.n_rows).view(np.int8)
 
     def enumerate(self) -> np.ndarray:
-        bits = np.arange(self.count)[:, None] >> np.arange(self.n_rows) & 1
+        bits = np.arange(int(self.count))[:, None] >> np.arange(self.n_rows) & 1
         return 1 - 2 * bits.astype(np.int8)
 
 
@@ -181,7 +182,7 @@ class Categories(Source):
 
     def draw(self, draws: Draws) -> np.ndarray:
         bits = self._bits(draws, np.uint32, self.n_rows)
-        return np.sum(bits > self._thresholds[:, None], axis=0, dtype=np.int16)
+        return np.add.reduce(bits > self._thresholds[:, None], dtype=np.int16)
 
 
 class Enumeration(Source):

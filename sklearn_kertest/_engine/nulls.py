@@ -48,7 +48,7 @@ class Statistic:
     def resampled_snr(
         self, weights: np.ndarray, sets: Index, less: np.ndarray | float = 0.0
     ) -> np.ndarray:
-        """The SNR of each draw, less a number for each set: (sets, candidates, draws)."""
+        """Each draw's SNR, less a number for each set: (sets, candidates, draws)."""
         precision = self.precision[sets]
         slope = self.form.storage.magnitude[sets] * precision
         intercept = (self.mean + self.offset)[sets] * precision + np.reshape(

@@ -50,17 +50,24 @@ def is_autocorrelated(X: np.ndarray) -> bool:
     )
 
 
-def autocorrelation_time(X: np.ndarray) -> float:
-    """The largest integrated autocorrelation time, with Sokal's window."""
-    n, longest = len(X), 1.0
+def autocorrelations(X: np.ndarray) -> tuple[float, float]:
+    """The largest correlation at lag 1, and the largest integrated time."""
+    n, closest, longest = len(X), 0.0, 1.0
     length = fft.next_fast_len(2 * n, real=True)
     for block in _column_blocks(X):
         spectrum = fft.rfft(np.concatenate(_series(block)), length)
-        correlation = fft.irfft(np.abs(spectrum) ** 2, length)[:, 1:n]
-        times = 1 + 2 * np.cumsum(correlation, axis=1)
-        window = np.argmax(np.arange(1, n) >= 5 * times, axis=1)
-        longest = max(longest, times[np.arange(len(times)), window].max())
-    return longest
+        correlation = fft.irfft(np.abs(spectrum) ** 2, length)[:, :n]
+        # Sokal's window: the first lag that is five times the estimate.
+        times = 2 * np.cumsum(correlation, axis=1) - 1
+        window = np.argmax(np.arange(n) >= 5 * times, axis=1)
+        windowed = times[np.arange(len(times)), window]
+        # Noise can hold that window open, and the largest of many columns finds such
+        # noise. Geyer's initial monotone sequence does not run away with it.
+        pairs = correlation[:, :-1:2] + correlation[:, 1::2]
+        monotone = 2 * np.minimum.accumulate(pairs, axis=1).clip(0).sum(axis=1) - 1
+        closest = max(closest, correlation[:, 1].max())
+        longest = max(longest, np.minimum(windowed, monotone).max())
+    return closest, longest
 
 
 def separated_blocks(n_rows: int, length: int) -> tuple[np.ndarray, np.ndarray]:

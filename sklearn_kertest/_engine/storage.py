@@ -66,7 +66,7 @@ class Storage(ABC):
 
     @abstractmethod
     def quadratic(self, weights: np.ndarray, sets: Index) -> np.ndarray:
-        """``w'K₀w / magnitude`` in the weights' precision: (sets, candidates, draws)."""
+        """``w'K₀w / magnitude`` in the weights' dtype: (sets, candidates, draws)."""
 
     @abstractmethod
     def submatrix(self, rows: np.ndarray, sets: Index) -> Array:
@@ -136,7 +136,7 @@ class Dense(Storage):
         self.magnitude = _magnitude(self.squared_norm, self.diagonal)
 
     @cached_property
-    def _upper(self) -> tuple[np.ndarray, np.ndarray]:
+    def _upper(self) -> tuple[np.ndarray, ...]:
         return np.nonzero(~np.tri(self.matrices.shape[-1], dtype=bool))
 
     def _triangles(self, sets: Index, dtype: str) -> Array:
@@ -358,7 +358,7 @@ class Factored(Storage):
         def rows_of(rows: slice) -> Array:
             return cast(take(features, rows, axis=1), "float64")
 
-        loadings = sum(vectors[:, rows] @ rows_of(rows) for rows in pieces)
+        loadings: Array = sum(vectors[:, rows] @ rows_of(rows) for rows in pieces)
         self.diagonal = np.empty((n, *spectra.shape[:2]))
         self.products = np.empty((len(probes), *self.diagonal.shape))
 

@@ -33,6 +33,11 @@ def curve_kernels(grid: ArrayLike | None = None) -> list[Kernel]:
     >>> [kernel.transform for kernel in curve_kernels()]
     [L2(), CosineExponential(), Square(), FPCA(), L2()]
     """
-    maps = [L2(grid), CosineExponential(grid), Square(grid), FPCA(grid)]
-    gaussians = [Gaussian(transform=transform) for transform in maps]
-    return [*gaussians, Polynomial(degree=2, transform=L2(grid))]
+    return [
+        Gaussian(transform=L2(grid)),
+        Gaussian(transform=CosineExponential(grid)),
+        # Each part already has its own median; a second one would widen the kernel.
+        Gaussian(length_scale=1.0, transform=Square(grid)),
+        Gaussian(transform=FPCA(grid)),
+        Polynomial(degree=2, transform=L2(grid)),
+    ]

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from ._base import BaseKernelTest
-from ._binding import Bound
-from ._design import MIN_UNITS, Design, ResponseDesign
-from ._engine.candidates import Refits
-from ._engine.draws import Stream, child_seed, generator
-from ._engine.tasks import map_jobs
-from ._procedure import Evaluation, Family, Outcome, Request
-from ._sample import Sample
-from ._search_data import SearchData, View, take_rows
-from ._selection import Selector
-from .multitest import aggregate_split_pvalues
+from .._base import BaseKernelTest
+from .._binding import Bound
+from .._design import MIN_UNITS, Design
+from .._engine.draws import Stream, child_seed, generator
+from .._engine.resamplers import Refits
+from .._engine.tasks import map_jobs
+from .._procedure import Evaluation, Family, Outcome, Request
+from .._response_design import ResponseDesign
+from .._sample import Sample
+from ..multitest import aggregate_split_pvalues
+from .data import SearchData, View, take_rows
+from .selection import Selector
 
 
 @dataclass
@@ -84,8 +85,8 @@ class Calibration:
             selector.is_largest_snr and len(data.views) == 1
         ):
             raise ValueError(
-                'With a family of mixtures, calibration="resampling" needs scoring="snr" '
-                'and one set of earlier steps. Use calibration="split".'
+                'With a family of mixtures, calibration="resampling" needs '
+                'scoring="snr" and one set of earlier steps. Use calibration="split".'
             )
         if data.learns_from_y or callable(selector.scoring):
             scores, chosen = selector.choose(data, evaluation)
@@ -114,9 +115,10 @@ class Calibration:
                 else "A scoring function"
             )
             raise ValueError(
-                f'{cause} must be refitted to a permuted y under calibration="resampling", '
-                "and here y cannot be permuted: there are covariates, clusters or random "
-                'signs. Use calibration="split" or "multisplit".'
+                f"{cause} must be refitted to a permuted y under "
+                'calibration="resampling", and here y cannot be permuted: there are '
+                'covariates, clusters or random signs. Use calibration="split" or '
+                '"multisplit".'
             )
         refit, count = partial(self._refit, data), design.null.n_arrangements
         return Refits(observed, refit, "permutation", self.n_jobs, count)
@@ -139,8 +141,9 @@ class Calibration:
         half = design.deal(2, generator(design.seed, Stream.SPLITS), blind=False)
         if np.bincount(half, minlength=2).min() < MIN_UNITS:
             raise ValueError(
-                f"calibration={self.kind!r} needs at least {MIN_UNITS} samples or clusters in "
-                f'each half; got {design.n_units} in all. Use calibration="resampling".'
+                f"calibration={self.kind!r} needs at least {MIN_UNITS} samples or "
+                f"clusters in each half; got {design.n_units} in all. Use "
+                'calibration="resampling".'
             )
         choosing, testing = (design.take(np.flatnonzero(half == k)) for k in (1, 0))
         data = data.learnt_on(grid, choosing.all_rows())
@@ -149,7 +152,8 @@ class Calibration:
         # Sets that chose one kernel are tested together, each at its own γ.
         regularization = grid.regularization[chosen]
         kinds = 2 * grid.group_of[chosen] + np.isinf(regularization)
-        pieces, members = [], []
+        pieces: list[Outcome] = []
+        members = []
         for kind in dict.fromkeys(kinds.tolist()):
             sets, group = np.flatnonzero(kinds == kind), grid.groups[kind // 2]
             sample = data.views[group.head_key].sample.take_sets(sets)
@@ -177,7 +181,9 @@ class Calibration:
         outcomes, scores = zip(
             *map_jobs(split, numbers, self.n_jobs, "splits", self.n_splits), strict=True
         )
-        votes = sum(o.chosen[:, None] == np.arange(self.n_candidates) for o in outcomes)
+        votes = np.zeros((data.first.n_sets, self.n_candidates))
+        for outcome in outcomes:
+            votes[np.arange(len(votes)), outcome.chosen] += 1
         # The kernel that won most often, and of its values of γ the one that did.
         grid = self.selector.grid
         by_kernel = np.add.reduceat(
@@ -187,7 +193,7 @@ class Calibration:
             grid.group_of == by_kernel.argmax(axis=1)[:, None], votes, -1
         ).argmax(axis=1)
         evaluation = self.selector.evaluate(data, self.design)
-        pvalue = aggregate_split_pvalues([outcome.pvalue for outcome in outcomes])
+        pvalue = np.asarray(aggregate_split_pvalues([o.pvalue for o in outcomes]))
         outcome = evaluation.describe(chosen).with_pvalue(pvalue, "multisplit")
         outcome.unresolved = np.any(
             [outcome.unresolved for outcome in outcomes], axis=0

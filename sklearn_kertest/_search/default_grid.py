@@ -4,10 +4,10 @@ from typing import Any
 
 from sklearn.preprocessing import StandardScaler
 
-from ._base import BaseKernelTest
-from ._goodness_of_fit import KSDGoodnessOfFit
-from ._two_sample import MMDTwoSample
-from .kernels import IMQ, Gaussian, Laplacian, NormGaussian, _RadialKernel
+from .._base import BaseKernelTest
+from .._goodness_of_fit import KSDGoodnessOfFit
+from .._two_sample import MMDTwoSample
+from ..kernels import IMQ, Gaussian, Laplacian, NormGaussian, _RadialKernel
 
 # Beyond this many rows, an eigendecomposition costs more than all the resamples.
 _EXACT_ROWS = 1000

@@ -8,10 +8,10 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 
-from ._base import BaseKernelTest, regularization_value
-from ._binding import is_precomputed
-from ._design import Needs
-from ._routing import split_pipeline
+from .._base import BaseKernelTest, regularization_value
+from .._binding import is_precomputed
+from .._design import Needs
+from .._routing import split_pipeline
 
 # These say how the p-value is found or judged, so all candidates must agree on them.
 _COMMON = ("method", "n_resamples", "alpha", "serial", "distribution", "random_state")
@@ -112,3 +112,15 @@ def _identity(value: Any) -> Any:
     if value is None or isinstance(value, Real | str):
         return type(value), value
     return id(value)
+
+
+def parameter_columns(params: list[dict[str, Any]]) -> dict[str, np.ma.MaskedArray]:
+    """A ``param_<name>`` column for each parameter, masked where it was not set."""
+    columns = {}
+    for name in sorted({name for candidate in params for name in candidate}):
+        column = columns[f"param_{name}"] = np.ma.masked_all(len(params), dtype=object)
+        values = np.fromiter(
+            (c.get(name) for c in params), dtype=object, count=len(params)
+        )
+        column.data[:], column.mask = values, [name not in c for c in params]
+    return columns

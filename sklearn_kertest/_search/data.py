@@ -10,10 +10,10 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils import _safe_indexing
 
-from ._engine.arrays import to_host
-from ._routing import split_pipeline
-from ._sample import Sample, as_matrix
-from ._search_grid import Group, SearchGrid
+from .._engine.arrays import to_host
+from .._routing import split_pipeline
+from .._sample import Sample, as_matrix
+from .grid import Group, SearchGrid
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Testing many sets of features against one response."""
+"""The scan as an estimator: its arguments, corrections and results."""
 
 import warnings
 from numbers import Integral
@@ -12,20 +12,19 @@ from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.validation import check_is_fitted
 
-from . import _summary
-from ._association import KernelAssociationTest
-from ._binding import is_precomputed, nested
-from ._engine.resampling import needs_more
-from ._engine.step_down import step_down_pvalues
-from ._engine.tasks import blas_threads, verbosity
-from ._feature_sets import FeatureSets, match_sets
-from ._procedure import N_RESAMPLES, Outcome, Request
-from ._response_test import BaseResponseTest
-from ._routing import route, split_metadata
-from ._sample import read_sample
-from ._scan_batches import BatchRunner
-from ._search import KernelSearchCV, parameter_columns
-from ._validation import (
+from .. import _summary
+from .._association import KernelAssociationTest
+from .._binding import is_precomputed, nested
+from .._engine.resampling import needs_more
+from .._engine.step_down import step_down_pvalues
+from .._engine.tasks import blas_threads, verbosity
+from .._procedure import N_RESAMPLES, Outcome, Request
+from .._response_test import BaseResponseTest
+from .._routing import route, split_metadata
+from .._sample import read_sample
+from .._search import KernelSearchCV
+from .._search.grid import parameter_columns
+from .._validation import (
     check_aligned,
     check_level,
     check_number,
@@ -33,7 +32,9 @@ from ._validation import (
     draw_seed,
     fresh_fit,
 )
-from .multitest import adjust_pvalues
+from ..multitest import adjust_pvalues
+from .batches import BatchRunner
+from .feature_sets import FeatureSets, match_sets
 
 _CORRECTIONS = {
     "fdr_bh": "false discovery rate (Benjamini-Hochberg)",
@@ -157,7 +158,8 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
                 raise ValueError(
                     'A scan needs features, so kernel cannot be "precomputed".'
                 )
-            # A kernel's transform may fill in what is missing; if not, it says so itself.
+            # A kernel's transform may fill in what is missing; if not, it says so
+            # itself.
             sample.check_finite(allow_nan=any(map(_has_transform, procedure.tests)))
             if not procedure.design.null.energy:
                 warnings.warn("y is constant, so every p-value is 1.", stacklevel=2)
@@ -189,8 +191,8 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         ):
             raise ValueError(
                 "estimator must be a KernelAssociationTest, an MMDTwoSample or a "
-                f"KernelSearchCV around one; got {estimator!r}. Put transformers before "
-                "the scan, or make them the kernel's transform."
+                f"KernelSearchCV around one; got {estimator!r}. Put transformers "
+                "before the scan, or make them the kernel's transform."
             )
         if (
             self.correction == "westfall_young"
@@ -198,8 +200,8 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             and estimator.calibration != "resampling"
         ):
             raise ValueError(
-                'correction="westfall_young" compares the sets within each resample, so '
-                'the search needs calibration="resampling".'
+                'correction="westfall_young" compares the sets within each resample, '
+                'so the search needs calibration="resampling".'
             )
         estimator = clone(estimator)
         test = estimator.estimator if is_search else estimator
@@ -261,7 +263,7 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         n_rejected = np.count_nonzero(
             adjust_pvalues(pvalues, self.correction) <= self.alpha
         )
-        level = self.alpha * max(n_rejected, 1) / count
+        level = self.alpha * max(int(n_rejected), 1) / count
         if self.correction == "fdr_by":
             level /= np.sum(1 / np.arange(1, count + 1))
         return float(level)
@@ -279,7 +281,7 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         def column(
             values: Any, missing: Any = np.nan, dtype: type = float
         ) -> np.ndarray:
-            filled = np.full(len(tested), missing, dtype=dtype)
+            filled: np.ndarray = np.full(len(tested), missing, dtype=dtype)
             filled[tested] = values
             return filled
 
@@ -330,7 +332,8 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             ("Correction", f"{_CORRECTIONS[self.correction]} at {self.alpha:g}"),
             (
                 "Rejected",
-                f"{results['reject'].sum():,} sets, with {self._support.sum():,} features",
+                f"{results['reject'].sum():,} sets, with {self._support.sum():,} "
+                "features",
             ),
         ]
         top = tested[
@@ -383,44 +386,3 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
 
 def _has_transform(test: BaseResponseTest) -> bool:
     return any(getattr(part, "transform", None) for part in nested(test.kernel))
-
-
-def kernel_association(
-    X: ArrayLike, y: ArrayLike, *, random_state: Any = 0
-) -> tuple[np.ndarray, np.ndarray]:
-    """Test each column for any effect on the mean of y, linear or not.
-
-    This is a `score_func` for :class:`~sklearn.feature_selection.SelectKBest`,
-    :class:`~sklearn.feature_selection.SelectFdr` and their like.
-
-    Parameters
-    ----------
-    X : {array-like, sparse matrix} of shape (n_samples, n_features)
-        The features.
-    y : array-like of shape (n_samples,) or (n_samples, n_responses)
-        The response, read as by :class:`KernelAssociationTest`. Give more than two
-        classes as strings or as a categorical, since integers are numbers.
-    random_state : int, RandomState, Generator or None, default=0
-        Seeds the resamples.
-
-    Returns
-    -------
-    scores : ndarray of shape (n_features,)
-        The signal-to-noise ratios. A constant column has the lowest.
-    pvalues : ndarray of shape (n_features,)
-        The p-values. A constant column has 1.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from sklearn.feature_selection import SelectKBest
-    >>> from sklearn_kertest import kernel_association
-    >>> X = np.random.default_rng(0).normal(size=(100, 5))
-    >>> SelectKBest(kernel_association, k=1).fit(X, X[:, 3] ** 2).get_support(indices=True)
-    array([3])
-    """
-    results = FeatureSetScan(random_state=random_state).fit(X, y).results_
-    lowest = np.nanmin(results["snr"], initial=0.0) - 1
-    return np.nan_to_num(results["snr"], nan=lowest), np.nan_to_num(
-        results["pvalue"], nan=1.0
-    )

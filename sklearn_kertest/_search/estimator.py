@@ -1,4 +1,4 @@
-"""Kernel selection with a p-value that allows for it."""
+"""The search as an estimator: its arguments and its results."""
 
 from dataclasses import replace
 from numbers import Integral
@@ -13,25 +13,25 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from . import _summary
-from ._calibration import Calibrated, Calibration
-from ._default_grid import default_grid
-from ._engine.tasks import blas_threads, verbosity
-from ._procedure import RESAMPLING_METHODS, Request
-from ._routing import check_test, route, score_test, split_metadata, split_pipeline
-from ._sample import Sample
-from ._search_data import SearchData, View
-from ._search_grid import SearchGrid
-from ._selection import Selector, with_head
-from ._validation import (
+from .. import _summary
+from .._columns import read_labels
+from .._engine.tasks import blas_threads, verbosity
+from .._procedure import RESAMPLING_METHODS, Request
+from .._routing import check_test, route, score_test, split_metadata, split_pipeline
+from .._sample import Sample
+from .._validation import (
     check_aligned,
     check_number,
     check_option,
     draw_seed,
     fresh_fit,
-    read_labels,
 )
-from .metrics import _Scorer
+from ..metrics import _Scorer
+from .calibration import Calibrated, Calibration
+from .data import SearchData, View
+from .default_grid import default_grid
+from .grid import SearchGrid, parameter_columns
+from .selection import Selector, with_head
 
 
 class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
@@ -238,7 +238,8 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
         _, test, prefix = split_pipeline(self.estimator)
         param_grid = self.param_grid
         if param_grid is None:
-            # Regularised kernels would cut clusters of unequal size down to the smallest.
+            # Regularised kernels would cut clusters of unequal size down to the
+            # smallest.
             regularise = self.selection == "stability" or "clusters" not in metadata
             if not regularise:
                 sizes = np.bincount(
@@ -252,8 +253,9 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
         grid = SearchGrid(self.estimator, param_grid)
         if self.selection == "stability" and len(grid.groups) == len(grid.params):
             raise ValueError(
-                'selection="stability" chooses among values of regularization, and the grid '
-                'has no kernel with several. Add some, or use selection="max".'
+                'selection="stability" chooses among values of regularization, and '
+                "the grid has no kernel with several. Add some, or use "
+                'selection="max".'
             )
         heads = (split_pipeline(group.estimator)[0] for group in grid.groups)
         if "gradients" in metadata and any(
@@ -263,8 +265,8 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
             for _, step in head.steps
         ):
             raise ValueError(
-                "gradients are those of X, and wrong for what a pipeline's transformer makes "
-                "of it. Give the kernel a linear transform instead."
+                "gradients are those of X, and wrong for what a pipeline's "
+                "transformer makes of it. Give the kernel a linear transform instead."
             )
         return grid
 
@@ -317,7 +319,7 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
         return [np.isin(np.arange(n), kept) for kept, _ in splits]
 
     def _comparable(self, calibration: Calibration, data: SearchData) -> SearchData:
-        """Let the test even out how the groups were observed, before any step sees X."""
+        """Let the test even out how groups were observed, before any step sees X."""
         test, grid = calibration.tests[0], calibration.selector.grid
         estimators = [group.estimator for group in grid.groups]
         if not test._reconstructs(estimators):
@@ -347,7 +349,8 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
         resampled = outcome.resampled
         if self.calibration == "resampling" and calibration.selector.is_largest_snr:
             assert resampled is not None and resampled.excess is not None
-            # How often the largest resampled SNR reaches each candidate's, ties included.
+            # How often the largest resampled SNR reaches each candidate's, ties
+            # included.
             excess, gaps = np.sort(resampled.excess[0]), mean - mean.max()
             hits = len(excess) - np.searchsorted(excess, gaps - 1e-5 * (1 - gaps))
             pvalues = np.maximum((1 + hits) / (1 + len(excess)), self.pvalue_)
@@ -388,15 +391,3 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
         tags.input_tags = inner.input_tags
         tags.target_tags = get_tags(split_pipeline(self.estimator)[1]).target_tags
         return tags
-
-
-def parameter_columns(params: list[dict[str, Any]]) -> dict[str, np.ma.MaskedArray]:
-    """A ``param_<name>`` column for each parameter, masked where it was not set."""
-    columns = {}
-    for name in sorted({name for candidate in params for name in candidate}):
-        column = columns[f"param_{name}"] = np.ma.masked_all(len(params), dtype=object)
-        values = np.fromiter(
-            (c.get(name) for c in params), dtype=object, count=len(params)
-        )
-        column.data[:], column.mask = values, [name not in c for c in params]
-    return columns

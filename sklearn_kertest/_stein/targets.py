@@ -9,10 +9,10 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.mixture import GaussianMixture
 
-from ._engine.arrays import Array, to_device, to_host
-from ._grid import grid_from_names
-from ._sample import Sample, as_matrix, is_finite
-from .distributions import Measure
+from .._engine.arrays import Array, to_device, to_host
+from .._grid import grid_from_names
+from .._sample import Sample, as_matrix, is_finite
+from ..distributions import Measure
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,8 @@ def evaluate_target(
     ):
         drift = _elliptical_drift(distribution, family, to_host(X))
     elif _is_continuous_univariate(distribution):
-        # The direct test needs a smooth density that vanishes at its ends; this does not.
+        # The direct test needs a smooth density that vanishes at its ends; this does
+        # not.
         drift = _normal_scores(distribution, to_host(X))
         sample = sample.with_matrix(to_device(drift, X))
     elif callable(distribution) and family is None:
@@ -88,7 +89,8 @@ def describe_target(distribution: Any, has_gradients: bool) -> str:
         return f"a fixed mixture of {distribution.n_components} Gaussians"
     if hasattr(distribution, "dist"):
         keywords = (f"{name}={value}" for name, value in distribution.kwds.items())
-        return f"{distribution.dist.name}({', '.join([*map(str, distribution.args), *keywords])})"
+        arguments = ", ".join([*map(str, distribution.args), *keywords])
+        return f"{distribution.dist.name}({arguments})"
     if name := _scipy_name(distribution):
         return name
     return (
@@ -157,8 +159,8 @@ def _normal_scores(distribution: Any, X: np.ndarray) -> np.ndarray:
     if np.any(outside := (low > X) | (high < X)):
         row, column = np.argwhere(outside)[0]
         raise ValueError(
-            f"X has {X[row, column]:g} at row {row}, outside the support of distribution, "
-            f"[{low}, {high}]. Such a row cannot come from it."
+            f"X has {X[row, column]:g} at row {row}, outside the support of "
+            f"distribution, [{low}, {high}]. Such a row cannot come from it."
         )
     upper_tail = getattr(distribution, "logsf", None) or distribution.logccdf
     with np.errstate(divide="ignore"):
@@ -209,7 +211,7 @@ def _measure_drift(measure: Measure, sample: Sample) -> np.ndarray:
     _check_dimension(len(measure.grid), X)
     if named is not None and np.any(np.argsort(named) != np.argsort(measure.grid)):
         raise ValueError(
-            "The column names of X are points in another order than the measure's grid. "
-            "Reorder the columns, or build the measure on their grid."
+            "The column names of X are points in another order than the measure's "
+            "grid. Reorder the columns, or build the measure on their grid."
         )
     return measure.drift(X)

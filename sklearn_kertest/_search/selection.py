@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ._binding import is_precomputed
-from ._design import MIN_UNITS, Design
-from ._engine import tails
-from ._engine.candidates import Candidates, Choice
-from ._engine.draws import Stream, generator
-from ._procedure import Evaluation, Family
-from ._routing import split_pipeline
-from ._search_data import SearchData, take_rows
-from ._search_grid import SearchGrid
+from .._binding import is_precomputed
+from .._design import MIN_UNITS, Design
+from .._engine import tails
+from .._engine.candidates import Candidates
+from .._engine.draws import Stream, generator
+from .._engine.resamplers import Choice
+from .._procedure import Evaluation, Family
+from .._routing import split_pipeline
+from .data import SearchData, take_rows
+from .grid import SearchGrid
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from joblib import effective_n_jobs
 
-from ._engine.arrays import (
+from .._engine.arrays import (
     Array,
     cast,
     memory_budget,
@@ -17,13 +17,13 @@ from ._engine.arrays import (
     take,
     to_device,
 )
-from ._engine.step_down import Intervals, merge_intervals, reach_intervals
-from ._engine.storage import DENSE_ROWS
-from ._engine.tasks import blas_threads, for_each, map_jobs
-from ._feature_sets import FeatureSets
-from ._procedure import Outcome, Request
-from ._sample import Sample
-from .kernels import Linear
+from .._engine.step_down import Intervals, merge_intervals, reach_intervals
+from .._engine.storage import DENSE_ROWS
+from .._engine.tasks import blas_threads, for_each, map_jobs
+from .._procedure import Outcome, Request
+from .._sample import Sample
+from ..kernels import Linear
+from .feature_sets import FeatureSets
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ._design import Design
-from ._engine.arrays import Array
-from ._engine.caching import cached_property
-from ._engine.nulls import SignNull
-from ._engine.serial import autocorrelation_time, is_autocorrelated, separated_blocks
+from .._design import Design
+from .._engine.arrays import Array
+from .._engine.caching import cached_property
+from .._engine.nulls import SignNull
+from .._engine.serial import autocorrelations, is_autocorrelated, separated_blocks
 
 # With fewer blocks, no pattern of signs is rare enough to reject at 0.05.
 _MIN_BLOCKS = 6
+# Fisher's z of a lag-1 correlation that independent rows never reach.
+_BEYOND_CHANCE = 6
 # scikit-learn requires that a default estimator fits iris, whose rows stand in groups.
 _SMALL_TABLE = 200
 
@@ -54,24 +56,24 @@ def chain_blocks(
     """
     if not (certain or is_autocorrelated(X)):
         return None
-    n, time = len(X), autocorrelation_time(X)
+    n, (correlation, time) = len(X), autocorrelations(X)
     length = math.ceil(2 * time)
-    if math.ceil(n / (2 * length)) < _MIN_BLOCKS:
-        message = (
-            f"Neighbouring rows of X are so alike (autocorrelation time {time:.0f}) that "
-            f"{n} rows leave too few independent blocks. If X is a chain, run it longer. "
-            "If its rows are independent but sorted, set serial=False."
-        )
-        steps = np.diff(X, axis=0)
-        is_sorted = np.any(
-            steps.any(axis=0) & ((steps >= 0).all(0) | (steps <= 0).all(0))
-        )
-        if certain or is_sorted or not lenient or n >= _SMALL_TABLE:
-            raise ValueError(message)
-        warnings.warn(
-            f"{message} The p-value is at least 0.125.", UserWarning, stacklevel=6
-        )
-        # Four blocks, so that the test is defined and rejects at no usual level.
-        length = n // 7
-        return separated_blocks(7 * length, length)
-    return separated_blocks(n, length)
+    if math.ceil(n / (2 * length)) >= _MIN_BLOCKS:
+        return separated_blocks(n, length)
+
+    steps = np.diff(X, axis=0)
+    monotone = (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
+    certain = certain or bool(np.any(monotone & steps.any(axis=0)))
+    if not certain and correlation < math.tanh(_BEYOND_CHANCE / math.sqrt(n)):
+        # Independent rows look like this now and then, and must not be refused.
+        return separated_blocks(n, max(1, n // (2 * _MIN_BLOCKS - 1)))
+    message = (
+        f"Neighbouring rows of X are so alike (autocorrelation time {time:.0f}) that "
+        f"{n} rows leave too few independent blocks. If X is a chain, run it longer. "
+        "If its rows are independent but sorted, set serial=False."
+    )
+    if certain or not lenient or n >= _SMALL_TABLE:
+        raise ValueError(message)
+    warnings.warn(f"{message} The p-value is at least 0.125.", stacklevel=6)
+    # Four blocks, so that the test is defined and rejects at no usual level.
+    return separated_blocks(n - n % 7, n // 7)

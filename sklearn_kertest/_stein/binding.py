@@ -8,15 +8,15 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.gaussian_process.kernels import RBF, RationalQuadratic
 
-from ._binding import Binder, Mapped
-from ._engine.arrays import to_device, to_host
-from ._engine.gram import Block
-from ._engine.stein import Profile, SteinGeometry
-from ._engine.tasks import blas_threads
-from ._sample import as_matrix
-from ._targets import Target
-from .distributions import Measure
-from .kernels import IMQ, Gaussian
+from .._binding import Binder, Mapped
+from .._engine.arrays import to_device, to_host
+from .._engine.gram import Block
+from .._engine.stein import Profile, SteinGeometry
+from .._engine.tasks import blas_threads
+from .._sample import as_matrix
+from ..distributions import Measure
+from ..kernels import IMQ, Gaussian
+from .targets import Target
 
 
 class SteinBinder:
@@ -48,9 +48,9 @@ class SteinBinder:
                 "A Stein test needs a smooth kernel of the distance: Gaussian, IMQ, or "
                 f"scikit-learn's RBF or RationalQuadratic; got kernel={kernel!r}."
             )
-        mapped, length_scale, resolved = self.binder.resolve(kernel)
+        mapped, lengths, resolved = self.binder.resolve(kernel)
         shape = 0.5 if isinstance(kernel, IMQ) else math.inf
-        return self.geometry(mapped), Profile(float(length_scale[0]), shape), resolved
+        return self.geometry(mapped), Profile(float(lengths[0]), shape), resolved
 
     def geometry(self, mapped: Mapped) -> SteinGeometry:
         if mapped not in self._known:
@@ -91,7 +91,7 @@ class SteinBinder:
         predicted, found = (X - X[0]) @ (mix @ matrix), (outputs - outputs[0]) @ mix
         if not np.abs(predicted - found).max() <= 1e-6 * np.abs(found).max():
             raise ValueError(
-                f"A Stein test needs a linear transform, and {transform.estimator!r} is "
-                "not one: it would change the kernel's derivatives."
+                f"A Stein test needs a linear transform, and {transform.estimator!r} "
+                "is not one: it would change the kernel's derivatives."
             )
         return matrix

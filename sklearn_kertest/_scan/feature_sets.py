@@ -64,8 +64,8 @@ def match_sets(sets: Any, labels: Sequence[Any]) -> FeatureSets:
     if not isinstance(labels, range) and len(set(labels)) < n_columns:
         repeated = Counter(labels).most_common(1)[0][0]
         raise ValueError(
-            f"X has several columns named {repeated!r}. Average or rename them, so that "
-            "each name means one column."
+            f"X has several columns named {repeated!r}. Average or rename them, so "
+            "that each name means one column."
         )
     if sets is None:
         ones = np.ones(n_columns, dtype=int)
@@ -91,9 +91,9 @@ def match_sets(sets: Any, labels: Sequence[Any]) -> FeatureSets:
     if not np.any(columns >= 0):
         listed = [*islice(chain.from_iterable(members), 3)]
         raise ValueError(
-            f"No set matches any column of X. The sets list {listed}, and the columns are "
-            f"{list(labels[:3])}. Pass a data frame with samples as rows, and features as "
-            "columns under the same identifiers as in the sets."
+            f"No set matches any column of X. The sets list {listed}, and the columns "
+            f"are {list(labels[:3])}. Pass a data frame with samples as rows, and "
+            "features as columns under the same identifiers as in the sets."
         )
     owners, columns = _distinct(owners[columns >= 0], columns[columns >= 0], n_columns)
     return FeatureSets(

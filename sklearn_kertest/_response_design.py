@@ -1,0 +1,300 @@
+"""The design of a test against a response: its weights, covariates and null model."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+
+from ._columns import Column, read_columns, read_labels
+from ._design import Design, Needs, check_enough, group_rows
+from ._engine import bins
+from ._engine.caching import cached_property
+from ._engine.draws import Stream, generator
+from ._engine.gram import Clusters
+from ._engine.nulls import LogisticNull, Null, PermutationNull, SignNull
+
+# Random signs are far too conservative for a group of fewer clusters than this.
+_FEW_CLUSTERS = 10
+# Above this many units, a test with n_components permutes bins of them.
+_BINNED_UNITS = 4096
+
+
+def standardised(columns: np.ndarray) -> np.ndarray:
+    """The columns that vary, as rows of mean 0 and variance 1."""
+    rows = (columns - columns[:1]).T.copy()
+    spread = np.abs(rows).max(axis=1)
+    varies = spread > 1e-15 * np.abs(columns[0])
+    rows = rows[varies] / spread[varies, None]
+    rows -= rows.mean(axis=1, keepdims=True)
+    return rows / rows.std(axis=1, ddof=1, keepdims=True)
+
+
+def _principal(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Directions that combine `rows` into orthogonal ones, and the norms of those."""
+    directions, norms, _ = np.linalg.svd(rows, full_matrices=False)
+    # Leave out what collinear columns would add in rounding, even of float32.
+    kept = norms > 1e-7 * norms[:1]
+    return directions[:, kept].T, norms[kept]
+
+
+def _indicators(codes: np.ndarray) -> np.ndarray:
+    return (codes[:, None] == np.unique(codes)).astype(float)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResponseDesign(Design):
+    """The design of the association and two-sample tests.
+
+    Attributes
+    ----------
+    response : ndarray of shape (n_units, n_columns) or None
+        Numbers; None where the response is classes.
+    classes : ndarray of shape (n_units,) or None
+    levels : ndarray or None
+        The label of each class code.
+    covariates : ndarray of shape (n_units, n_columns) or None
+    strata : ndarray of shape (n_units,) or None
+    signs : bool
+        Whether to resample by random signs.
+    binned : bool
+        Whether permuting bins of units is allowed.
+    """
+
+    response: np.ndarray | None = None
+    classes: np.ndarray | None = None
+    levels: np.ndarray | None = None
+    covariates: np.ndarray | None = None
+    strata: np.ndarray | None = None
+    signs: bool = False
+    binned: bool = False
+
+    _per_unit = ("sizes", "response", "classes", "covariates", "strata")
+
+    @property
+    def scale(self) -> float:
+        return 1 / (self.n_units * (self.n_units - 1))
+
+    def deal(self, n_parts: int, rng: np.random.Generator, blind: bool) -> np.ndarray:
+        """Share out each class evenly, within each stratum."""
+        keys: list[np.ndarray] = [rng.random(self.n_units)]
+        if self.strata is not None:
+            _, strata, sizes = np.unique(
+                self.strata, return_inverse=True, return_counts=True
+            )
+            if np.median(sizes) < 4 * n_parts <= len(sizes):
+                # Split up, small strata would leave nothing to permute.
+                return (rng.permutation(len(sizes)) % n_parts)[strata]
+            keys.append(strata)
+        if self.classes is not None and not blind:
+            keys.append(self.classes)
+        return np.argsort(np.lexsort(keys)) % n_parts
+
+    def permuted(self, order: np.ndarray) -> "ResponseDesign":
+        """The design with its response in another order."""
+        if self.classes is not None:
+            return replace(self, classes=self.classes[order])
+        assert self.response is not None
+        return replace(self, response=self.response[order])
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        """The response as standardised rows; none if it is constant."""
+        if self.classes is None:
+            assert self.response is not None
+            return standardised(self.response)
+        indicators = _indicators(self.classes)
+        return standardised(
+            indicators[:, 1:] if indicators.shape[1] == 2 else indicators
+        )
+
+    def basis(self, with_strata: bool) -> np.ndarray:
+        """Orthonormal rows that span the intercept and the covariates."""
+        intercept = np.full((1, self.n_units), self.n_units**-0.5)
+        parts: list[np.ndarray] = [] if self.covariates is None else [self.covariates]
+        if with_strata and self.strata is not None:
+            parts.append(_indicators(self.strata))
+        rows = standardised(np.hstack(parts)) if parts else intercept[:0]
+        if not len(rows):
+            return intercept
+        directions, _ = _principal(rows)
+        return np.linalg.qr(np.r_[intercept, directions @ rows].T)[0].T
+
+    def residuals(self, basis: np.ndarray) -> np.ndarray:
+        """The response less its regression on `basis`, standardised."""
+        residuals = self.columns - (self.columns @ basis.T) @ basis
+        left = residuals.std(axis=1) > 1e-7
+        if not left.any() or self.n_units - len(basis) < 2:
+            raise self._no_residual()
+        return standardised(residuals[left].T)
+
+    def _no_residual(self) -> ValueError:
+        return ValueError(
+            f"The covariates or strata leave no residual in y: with {self.n_units} "
+            "rows, they explain it fully. Use fewer of them, or merge rare categories."
+        )
+
+    def probabilities(self, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The classes, and their probabilities under a logistic model on `basis`."""
+        assert self.classes is not None
+        self.residuals(basis)
+        classes = np.unique(self.classes, return_inverse=True)[1]
+        # The slight penalty only keeps a category without cases from diverging.
+        model = LogisticRegression(
+            C=1e9, solver="newton-cholesky", fit_intercept=False, tol=1e-12
+        )
+        predictors = basis.T * self.n_units**0.5
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            warnings.simplefilter("ignore", RuntimeWarning)
+            fitted = model.fit(predictors, classes).predict_proba(predictors).T
+        if fitted[classes, np.arange(self.n_units)].min() > 0.999:
+            raise self._no_residual()
+        return classes, fitted
+
+    def score_model(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The residuals, variances and covariates of SKAT's null model."""
+        basis, n = self.basis(with_strata=False), self.n_units
+        if not len(self.columns):
+            return np.zeros(n), np.zeros(n), basis
+        if self.classes is not None:
+            classes, (_, fitted) = self.probabilities(basis)
+            return classes - fitted, fitted * (1 - fitted), basis
+        residuals = self.residuals(basis)[0] * np.sqrt((n - len(basis)) / (n - 1))
+        return residuals, np.ones(n), basis
+
+    @cached_property
+    def null(self) -> Null:
+        seed, weights = self.seed, self.columns
+        if not len(weights):
+            return PermutationNull(np.zeros((1, self.n_units)), seed)
+        strata = self.strata
+        if strata is not None:
+            strata = np.unique(strata, return_inverse=True)[1]
+        basis = None
+        adjusted = len(self.basis(with_strata=False)) > 1
+        if adjusted or (self.signs and strata is not None):
+            basis = self.basis(with_strata=True)
+            if adjusted and self.classes is not None:
+                return LogisticNull(*self.probabilities(basis), seed, basis)
+            weights = self.residuals(basis)
+        elif strata is not None:
+            # Left in, the strata's means would hide an effect that runs against them.
+            sums = np.stack([np.bincount(strata, row) for row in weights])
+            weights = weights - (sums / np.bincount(strata))[:, strata]
+            weights[np.abs(weights) < 1e-12] = 0
+        if len(weights) > 1 and weights.any():
+            # The same ZZ' from as few columns as its rank; einsum keeps equal rows
+            # equal.
+            weights = np.einsum("kq,qn->kn", _principal(weights)[0], weights)
+        if self.signs:
+            return SignNull(self.n_units, seed, weights, basis)
+        if basis is None and self._can_bin(weights[0], strata):
+            return bins.BinnedPermutationNull(weights, seed, strata)
+        return PermutationNull(weights, seed, basis, strata)
+
+    def _can_bin(self, weights: np.ndarray, strata: np.ndarray | None) -> bool:
+        if not self.binned or self.n_units <= _BINNED_UNITS:
+            return False
+        # Bins would leave few arrangements of a rare class, and small strata unmoved.
+        common = np.count_nonzero(weights == np.median(weights))
+        unmoved = 0 if strata is None else (np.bincount(strata) % bins.N_BINS).sum()
+        return bool(
+            self.n_units - common >= bins.N_BINS and unmoved <= self.n_units // 20
+        )
+
+
+def read_design(
+    design_type: type[ResponseDesign],
+    response: list[Column],
+    *,
+    seed: int,
+    method: str,
+    needs: Needs,
+    covariates: Any = None,
+    strata: Any = None,
+    clusters: Any = None,
+) -> ResponseDesign:
+    """Combine the response with what else is known of the rows."""
+    n = len(response[0].values)
+    check_enough(n, "sample")
+    only = response[0] if len(response) == 1 else None
+    known: dict[str, Any] = {}
+    if only is not None and only.levels is not None:
+        known.update(classes=only.values, levels=only.levels)
+    else:
+        known["response"] = np.hstack([column.as_matrix() for column in response])
+    if covariates is not None:
+        if only is None and any(column.levels is not None for column in response):
+            raise ValueError(
+                "With covariates, a binary or class column of y needs a logistic model "
+                "of its own. Test that column by itself."
+            )
+        if columns := read_columns(covariates, "covariates", n):
+            known["covariates"] = np.hstack([column.as_matrix() for column in columns])
+    if strata is not None:
+        known["strata"] = read_labels(strata, "strata", n).values
+    design = design_type(seed=seed, n_units=n, signs=method == "wild", **known)
+    if clusters is not None:
+        codes = read_labels(clusters, "clusters", n).values
+        design = _by_cluster(design, codes, method, needs)
+    ranks = [rank or design.n_units for rank in needs.ranks]
+    return replace(
+        design, binned=not needs.unit_weights and max(ranks) <= design.n_units // 4
+    )
+
+
+def _by_cluster(
+    design: ResponseDesign, clusters: np.ndarray, method: str, needs: Needs
+) -> ResponseDesign:
+    """Make each cluster one unit, with the mean of its rows' numbers."""
+    rows, sizes = group_rows(clusters)
+    first = rows[np.cumsum(sizes) - sizes]
+    known: dict[str, Any] = {}
+    for name, argument in (("classes", "y"), ("strata", "strata")):
+        if (labels := getattr(design, name)) is not None:
+            known[name] = labels[first]
+            if np.any(mixed := labels != labels[first][clusters]):
+                raise ValueError(
+                    f"{argument} changes within a cluster, first at row "
+                    f"{mixed.argmax()}. To compare rows within subjects, as in a "
+                    "paired design, pass the subjects as strata and not as clusters."
+                )
+    for name in ("response", "covariates"):
+        if (values := getattr(design, name)) is not None:
+            # Averaging deviations from one row keeps a constant exactly as it is.
+            deviations = (values - values[first][clusters])[rows]
+            known[name] = values[first] + Clusters(sizes).averaging @ deviations
+    if design.response is not None and (
+        np.ptp(known["response"], axis=0).max()
+        < 1e-9 * np.ptp(design.response, axis=0).max()
+    ):
+        raise ValueError(
+            "y varies only within clusters, and clusters are compared by their means. "
+            "Pass the subjects as strata and not as clusters."
+        )
+    signs = design.signs
+    if sizes.min() < sizes.max() and not signs:
+        # Clusters of different sizes are not exchangeable. Signs allow for that, given
+        # many clusters and no regularisation; equal subsamples of them always do.
+        counts = (
+            np.bincount(known["classes"]) if "classes" in known else len(sizes) // 2
+        )
+        many = np.min(counts) >= _FEW_CLUSTERS
+        signs = bool(many) and method in ("auto", "pearson3") and not needs.regularised
+        if not signs:
+            shuffled = generator(design.seed, Stream.THINNING).permutation(len(rows))
+            rows = shuffled[np.argsort(clusters[shuffled], kind="stable")]
+            starts = np.cumsum(sizes) - sizes
+            rows = rows[(starts[:, None] + np.arange(sizes.min())).ravel()]
+            sizes = np.full_like(sizes, sizes.min())
+    return replace(
+        design,
+        n_units=len(sizes),
+        rows=rows,
+        sizes=sizes if sizes.max() > 1 else None,
+        signs=signs,
+        **known,
+    )

@@ -1,0 +1,242 @@
+"""Two samples of curves: the experiments of Wynne and Duncan, level, and real data.
+
+Rates are at level 0.05, from 199 permutations. "Separate" figures come from a
+separate implementation.
+"""
+
+import numpy as np
+import pandas as pd
+from common import SHARED, has_shared, main, margin, rate, repeat, row
+from sklearn.gaussian_process.kernels import Matern
+from sklearn.pipeline import make_pipeline
+
+from sklearn_kertest import KernelAssociationTest, KernelSearchCV, MMDTwoSample
+from sklearn_kertest.datasets import (
+    make_higher_order,
+    make_mean_shift,
+    make_variance_shift,
+)
+from sklearn_kertest.functional import (
+    L2,
+    Derivative,
+    GPReconstruction,
+    Square,
+    curve_kernels,
+)
+from sklearn_kertest.kernels import Gaussian
+
+NAMES = "ID", "CEXP", "SQR", "FPCA", "COV"
+
+
+def mmd(rng, kernel=None):
+    return MMDTwoSample(kernel, method="permutation", n_resamples=199, random_state=rng)
+
+
+def search(test):
+    return KernelSearchCV(test, {"kernel": curve_kernels()})
+
+
+def reconstructing_search(test):
+    pipeline = make_pipeline(GPReconstruction(), test)
+    return KernelSearchCV(pipeline, {"mmdtwosample__kernel": curve_kernels()})
+
+
+def reconstructing_kernel():
+    return Gaussian(transform=make_pipeline(GPReconstruction(), L2()))
+
+
+def map_pvalues(rng, make, delta):
+    X, y = make(delta=delta, random_state=rng)
+    tests = [mmd(rng, kernel) for kernel in curve_kernels()] + [search(mmd(rng))]
+    return [test.fit(X, y).pvalue_ for test in tests]
+
+
+def power_table(make, deltas, count, published, separate):
+    """Each map and the search; `published` and `separate` have "-" for no figure."""
+    row("δ", *NAMES, "search", "of best", width=12)
+    for delta in deltas:
+        found = repeat(map_pvalues, count, make, delta)
+        rates = rate(found)
+        share = rates[-1] / (rates[:-1].max() or np.nan) if delta != deltas[0] else ""
+        row(str(delta), *rates, share, width=12)
+        for name, figures in ("published", published), ("separate", separate):
+            if delta in figures:
+                row(f"  {name}", *figures[delta].split(), width=12)
+    print(f"Two standard errors are at most {margin(0.5, len(found)):.3f}.")
+
+
+def mean_shift():
+    """Mean shift: 100 curves a group."""
+    separate = {1: ".12 .31 .16 - .05", 2: ".52 1 .72 - .05"}
+    power_table(make_mean_shift, [0, 0.5, 1, 1.5, 2], 300, {}, separate)
+
+
+def variant_pvalues(rng, delta):
+    X, y = make_mean_shift(delta=delta, random_state=rng)
+    _, cexp, sqr, *_ = curve_kernels()
+    # Doubling the end points turns the trapezoid rule into a plain sum.
+    summed = X * np.r_[2, np.ones(X.shape[1] - 2), 2]
+    cases = (cexp, X), (cexp, summed), (sqr, X), (Gaussian(transform=Square()), X)
+    return [mmd(rng, kernel).fit(curves, y).pvalue_ for kernel, curves in cases]
+
+
+def variants():
+    """Mean shift: CEXP with a plain sum for its integral, SQR with a second median."""
+    row("δ", "CEXP", "plain sum", "SQR", "2 medians", width=12)
+    for delta in 1, 2:
+        found = repeat(variant_pvalues, 600, delta)
+        row(str(delta), *rate(found), width=12)
+    print(f"Two standard errors are at most {margin(0.5, len(found)):.3f}.")
+
+
+def variance_shift():
+    """Variance shift: 25 curves a group."""
+    deltas = [1, 1.2, 1.4, 1.6, 1.8, 2]
+    pairs = ".05 .05", ".09 .11", ".17 .26", ".34 .47", ".50 .63", ".66 .76"
+    published = {
+        d: p.replace(" ", " - - - ") for d, p in zip(deltas, pairs, strict=True)
+    }
+    separate = {1.6: ".35 .35 .55 - .46"}
+    power_table(make_variance_shift, deltas, 200, published, separate)
+
+
+def make_reconstructed(**params):
+    X, y = make_higher_order(**params)
+    prior = GPReconstruction(kernel=Matern(1.0, nu=1.5), noise=1e-3, center=False)
+    return prior.fit_transform(X), y
+
+
+def higher_order():
+    """Higher-order difference: 15 curves a group, reconstructed from 20 points."""
+    pairs = ".06 .07", ".28 .47", ".88 .97", "1 1", "1 1"
+    published = {d: pair.replace(" ", " - - - ") for d, pair in enumerate(pairs)}
+    power_table(make_reconstructed, range(5), 200, published, {})
+
+
+def density_pvalues(rng):
+    X, y = make_higher_order(
+        30, delta=0, n_observed=(4, 30), noise=0.1, random_state=rng
+    )
+    filled = GPReconstruction().fit_transform(X)
+    return [
+        mmd(rng, reconstructing_kernel()).fit(X, y).pvalue_,
+        reconstructing_search(mmd(rng)).fit(X, y).pvalue_,
+        mmd(rng, Gaussian(transform=L2())).fit(filled, y).pvalue_,
+        search(mmd(rng)).fit(filled, y).pvalue_,
+    ]
+
+
+def densities():
+    """Level with 30 curves of 4 points against 30 of 30 points, with equal noise."""
+    found = repeat(density_pvalues, 600)
+    row("", "ID", "search", "2 s.e.")
+    row("reconstructed by the test", *rate(found)[:2], margin(0.05, len(found)))
+    row("reconstructed beforehand (not valid)", *rate(found)[2:])
+
+
+def read(name):
+    """The columns that describe the rows, and the curves."""
+    frame = pd.read_csv(SHARED / "data" / "curves" / f"{name}.csv")
+    is_point = pd.to_numeric(frame.columns, errors="coerce").notna()
+    return frame.loc[:, ~is_point], frame.loc[:, is_point]
+
+
+def growth_pvalues(rng, X, sex, size):
+    groups = (np.flatnonzero(sex == label) for label in ("male", "female"))
+    rows = np.concatenate([rng.choice(group, size, replace=False) for group in groups])
+    # Five against five have 252 arrangements, which this enumerates.
+    kernels = Gaussian(transform=L2(X.columns.astype(float))), Gaussian()
+    tests = (MMDTwoSample(k, n_resamples=999, random_state=rng) for k in kernels)
+    return [t.fit(X.to_numpy()[rows], sex.to_numpy()[rows]).pvalue_ for t in tests]
+
+
+def growth():
+    """Berkeley growth: power of ID on random subsets of the boys and the girls."""
+    if not has_shared():
+        return
+    info, X = read("berkeley_growth")
+    row("children a group", "L²", "plain sum", "2 s.e.", "published", "separate")
+    for size, count, *figures in (5, 1000, ".54", ".535"), (15, 200, "1", "-"):
+        found = repeat(growth_pvalues, count, X, info["sex"], size)
+        row(str(size), *rate(found), margin(rate(found)[0], len(found)), *figures)
+
+
+def report(label, fitted):
+    test = getattr(fitted, "best_estimator_", fitted)
+    test = test[-1] if hasattr(test, "steps") else test
+    chosen = NAMES[fitted.best_index_] if hasattr(fitted, "best_index_") else ""
+    row(label, test.snr_, fitted.pvalue_, fitted.pvalue_method_, chosen)
+
+
+def real_data():
+    """Real curves, with the tests' default resampling.
+
+    The MRI/DTI data were collected at Johns Hopkins University and the
+    Kennedy-Krieger Institute.
+    """
+    if not has_shared():
+        return
+    test = MMDTwoSample(random_state=0)
+    row("", "SNR", "p-value", "method", "chosen")
+    info, X = read("berkeley_growth")
+    report("growth, boys against girls", search(test).fit(X, info["sex"]))
+
+    info, X = read("tecator")
+    once = ~X.duplicated()
+    for transform in L2(), Derivative(order=2):
+        fat = KernelAssociationTest(Gaussian(transform=transform), random_state=0)
+        label = f"Tecator fat, {once.sum()} spectra, {transform}"
+        report(label, fat.fit(X[once], info["fat"][once]))
+
+    info, X = read("dti_cca")
+    first, case = info["visit"] == 1, info["case"]
+    label = f"DTI, {first.sum()} first visits, {X[first].isna().sum().sum()} missing"
+    report(label, reconstructing_search(test).fit(X[first], case[first]))
+    label = f"DTI, {len(X)} visits clustered by subject"
+    report(label, reconstructing_search(test).fit(X, case, clusters=info["subject"]))
+
+
+def cd4():
+    """CD4 counts: errors at one hidden point of each curve that has two or more."""
+    if not has_shared():
+        return
+    _, X = read("cd4")
+    rng, counts = np.random.default_rng(0), X.to_numpy()
+    seen = ~np.isnan(counts)
+    rows = np.flatnonzero(seen.sum(axis=1) > 1)
+    hidden = rows, np.array([rng.choice(np.flatnonzero(seen[i])) for i in rows])
+    rest = counts.copy()
+    rest[hidden] = np.nan
+    model = GPReconstruction().fit(frame := pd.DataFrame(rest, columns=X.columns))
+    months, known = model.grid_, ~np.isnan(rest)
+    guesses = {
+        "GPReconstruction": model.transform(frame).to_numpy()[hidden],
+        "linear interpolation": [
+            np.interp(months[j], months[known[i]], rest[i, known[i]])
+            for i, j in zip(*hidden, strict=True)
+        ],
+        "the mean curve": model.mean_[0, hidden[1]],
+    }
+    row(f"{len(rows)} of {len(X)} curves", "RMSE")
+    for name, guess in guesses.items():
+        row(name, np.sqrt(np.mean((guess - counts[hidden]) ** 2)))
+
+    def pvalue(rng):
+        labels = rng.permutation(len(X)) % 2
+        return mmd(rng, reconstructing_kernel()).fit(X, labels).pvalue_
+
+    found = repeat(pvalue, 200)
+    row("level of ID on random halves, 2 s.e.", rate(found), margin(0.05, len(found)))
+
+
+if __name__ == "__main__":
+    main(
+        mean_shift,
+        variants,
+        variance_shift,
+        higher_order,
+        densities,
+        growth,
+        real_data,
+        cd4,
+    )

@@ -62,12 +62,14 @@ def _clustered(rng, design, effect, shift):
         size=(len(y), 3)
     )
     X = X / np.hypot(1, effect)
+    rare = X[:, :1] > 1.5
     tests = [
         MMDTwoSample(random_state=rng).fit(X + shift * y[:, None], y, clusters=c)
         for c in (clusters, None)
     ]
     stein = KSDGoodnessOfFit(random_state=rng).fit(X + shift / 2, clusters=clusters)
-    return tests[0].pvalue_, stein.pvalue_, tests[1].pvalue_
+    sparse = MMDTwoSample(random_state=rng).fit(rare, y, clusters=clusters)
+    return tests[0].pvalue_, stein.pvalue_, sparse.pvalue_, tests[1].pvalue_
 
 
 def clusters():
@@ -76,6 +78,7 @@ def clusters():
         "design, cluster sd over row sd",
         "MMD level",
         "KSD level",
+        "rare X",
         "ignored",
         "MMD power",
         "KSD power",

@@ -120,29 +120,19 @@ def _fit_pvalue(rng, kind, n):
     test = KSDGoodnessOfFit(target, random_state=rng)
     if kind == "mixture family":
         test.set_params(method="wild", n_resamples=19)
-    try:
-        return test.fit(X).pvalue_
-    except ValueError:  # Mistaken for a chain that is too short to test.
-        return np.nan
+    return test.fit(X).pvalue_
 
 
 def goodness_of_fit():
     """KSD by default; the family of mixtures with 19 refits."""
-    row("target, n", "data sets", "at 0.05", "2 s.e.", "at 0.001", "refused")
+    row("target, n", "data sets", "at 0.05", "2 s.e.", "at 0.001")
     cases = [
         *itertools.product(("normal", "gamma", "mixture"), (24, 100), [8000]),
         ("mixture family", 100, 1000),
     ]
     for kind, n, count in cases:
         p = repeat(_fit_pvalue, count, kind, n)
-        row(
-            f"{kind}, {n}",
-            len(p),
-            rate(p),
-            margin(0.05, len(p)),
-            rate(p, 0.001),
-            np.isnan(p).mean(),
-        )
+        row(f"{kind}, {n}", len(p), rate(p), margin(0.05, len(p)), rate(p, 0.001))
 
 
 def _search_pvalue(rng, test, options):

@@ -101,9 +101,10 @@ import resource, time, numpy as np
 from sklearn_kertest import *
 rng = np.random.default_rng(0)
 {data}
-before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+before, start = peak(), time.perf_counter()
 FeatureSetScan({test}, sets, random_state=0).fit(X, y)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+print(time.perf_counter() - start, peak() - before)
 """
 
 

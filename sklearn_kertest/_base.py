@@ -289,6 +289,8 @@ def regularization_value(regularization: Any) -> float:
 def _why_uninformative(
     outcome: Outcome, bound: Bound, sample: Sample, design: Design
 ) -> str | None:
+    if not design.null.energy and design.is_part:
+        return "y has no variation left in the testing half"
     if not design.null.energy:
         within = "" if getattr(design, "strata", None) is None else " in each stratum"
         return f"y is constant{within}"

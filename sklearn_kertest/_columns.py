@@ -1,6 +1,8 @@
 """Reading what accompanies X: responses, covariates and labels."""
 
 from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from decimal import Decimal
 from numbers import Real
 from typing import Any
 
@@ -9,6 +11,9 @@ from scipy import sparse
 
 from ._engine.arrays import to_host
 from ._validation import column_labels
+
+# Each class costs as much time and memory as a column of numbers.
+MAX_CLASSES = 1000
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,21 @@ class Column:
         """The numbers, or an indicator for each class."""
         if self.levels is None:
             return self.values[:, None].astype(float)
-        return (self.values[:, None] == np.arange(len(self.levels))).astype(float)
+        return indicators(self.values)
+
+
+def indicators(codes: np.ndarray) -> np.ndarray:
+    """A column of zeros and ones for each class that occurs."""
+    return (codes[:, None] == np.unique(codes)).astype(float)
+
+
+def check_few_classes(column: Column, name: str) -> None:
+    if column.levels is not None and len(column.levels) > MAX_CLASSES:
+        raise ValueError(
+            f"{name} has {len(column.levels):,} classes, and the limit is "
+            f"{MAX_CLASSES:,}. Give numbers as numbers, labels of pairs or subjects as "
+            "strata or clusters, and two samples through stack_samples."
+        )
 
 
 def _code(values: np.ndarray) -> Column:
@@ -86,8 +105,19 @@ def _as_host_array(data: Any) -> np.ndarray:
     return np.asarray(data, dtype=object) if table.dtype.kind in "US" else table
 
 
+def _as_number(value: Any) -> Any:
+    """Decimals, dates and durations as floats; anything else as it is."""
+    if isinstance(value, Decimal):
+        return float(value)
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, datetime):
+        return value.timestamp()
+    return float(value.toordinal()) if isinstance(value, date) else value
+
+
 def _read_column(column: Any, where: str) -> Column:
-    values = np.asarray(column)
+    values, kind = np.asarray(column), str(getattr(column, "dtype", ""))
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {where} is complex.")
     if hasattr(column, "isna"):
@@ -98,6 +128,11 @@ def _read_column(column: Any, where: str) -> Column:
     else:
         missing = values != values
     if values.dtype.kind == "O" and not missing.any():
+        values = (
+            np.fromiter(map(_as_number, values), object, len(values))
+            if kind != "category"
+            else values
+        )
         is_number = np.array([isinstance(v, Real | np.bool_) for v in values])
         if is_number.all():
             values = np.array(values.tolist())
@@ -116,6 +151,6 @@ def _read_column(column: Any, where: str) -> Column:
         )
     if values.dtype.kind in "Mm":
         values = values.astype(np.int64)
-    if values.dtype.kind in "fiu" and str(getattr(column, "dtype", "")) != "category":
+    if values.dtype.kind in "fiu" and kind != "category":
         return Column(values)
     return _code(values)

@@ -46,6 +46,8 @@ class Design(ABC):
     n_units: int
     rows: np.ndarray | None = None
     sizes: np.ndarray | None = None
+    #: Whether this is a fold or a half of what the user gave.
+    is_part: bool = False
 
     #: The fields that have an entry for each unit.
     _per_unit: ClassVar[tuple[str, ...]] = ("sizes",)
@@ -58,6 +60,11 @@ class Design(ABC):
     @abstractmethod
     def scale(self) -> float:
         """What turns the quadratic form into the test's statistic."""
+
+    @property
+    def second_opinion(self) -> "Design | None":
+        """The same units under another null, where the larger p-value must be taken."""
+        return None
 
     def deal(self, n_parts: int, rng: np.random.Generator, blind: bool) -> np.ndarray:
         """A random part for each unit; `blind` forbids a look at the response."""
@@ -77,7 +84,7 @@ class Design(ABC):
             and (value := getattr(self, field.name)) is not None
         }
         rows = positions if self.rows is None else self.rows[positions]
-        return replace(self, n_units=len(units), rows=rows, **changes)
+        return replace(self, n_units=len(units), rows=rows, is_part=True, **changes)
 
     def all_rows(self) -> np.ndarray:
         return np.arange(self.n_units) if self.rows is None else self.rows

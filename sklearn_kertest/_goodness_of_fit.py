@@ -53,7 +53,8 @@ class KSDGoodnessOfFit(BaseKernelTest):
           continuous univariate one, whose normal scores are tested.
         - A :class:`~sklearn.mixture.GaussianMixture`, for the family: it is fitted to
           X, and refitted to each sample of a parametric bootstrap. Wrap a fixed
-          mixture in :class:`~sklearn.frozen.FrozenEstimator`.
+          mixture in :class:`~sklearn.frozen.FrozenEstimator`. A family's `reg_covar`
+          counts in units of the smallest variance of a column.
         - A measure on curves from :mod:`sklearn_kertest.distributions`.
     kernel : kernel, default=None
         `Gaussian` or `IMQ` with any linear transform, or scikit-learn's `RBF` or
@@ -245,7 +246,7 @@ class KSDGoodnessOfFit(BaseKernelTest):
         if gradients is not None:
             if self.distribution is not None:
                 raise ValueError("Give either distribution or gradients, not both.")
-            if getattr(gradients, "ndim", 2) == 1 and sample.n_features[0] == 1:
+            if len(np.shape(gradients)) == 1 and sample.n_features[0] == 1:
                 gradients = np.asarray(gradients)[:, None]
             gradients = check_gradients(gradients, sample, "gradients")
 

@@ -4,6 +4,7 @@ A single test is one kernel on one set, a search is many kernels, and a scan man
 """
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -81,6 +82,16 @@ class Outcome:
         }
         return cls(**joined, resampled=pieces[0].resampled if len(order) == 1 else None)
 
+    def or_larger(self, other: "Outcome", request: Request) -> "Outcome":
+        """The outcome with each set's p-value raised to that of another."""
+        raised = other.pvalue > self.pvalue
+        names = ("pvalue", "method", "unresolved", "deviation")
+        changes = {
+            n: np.where(raised, getattr(other, n), getattr(self, n)) for n in names
+        }
+        source = other if raised.all() and not request.complete else self
+        return replace(self, **changes, resampled=source.resampled)
+
     def with_pvalue(self, pvalue: np.ndarray, method: Any) -> "Outcome":
         methods = np.full(len(pvalue), method, dtype=object)
         unresolved = np.zeros(len(pvalue), dtype=bool)
@@ -131,6 +142,19 @@ class Evaluation:
 
     def run(self, request: Request | None) -> Outcome:
         """Test one candidate by its own method. With no request, give no p-value."""
+        outcome, second = self._run(request), self.design.second_opinion
+        if request is None or second is None:
+            return outcome
+        return outcome.or_larger(self.under(second)._run(request), request)
+
+    def under(self, design: Design) -> "Evaluation":
+        """The same matrices under another null."""
+        other = copy(self)
+        other.design = design
+        vars(other).pop("candidates", None)
+        return other
+
+    def _run(self, request: Request | None) -> Outcome:
         if self.test.method in RESAMPLING_METHODS:
             return self.describe() if request is None else self.resample(request)
         outcome = self._analytic()

@@ -8,9 +8,10 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from ._columns import Column, read_columns, read_labels
+from ._columns import Column, check_few_classes, indicators, read_columns, read_labels
 from ._design import Design, Needs, check_enough, group_rows
 from ._engine import bins
+from ._engine.arrays import standardised
 from ._engine.caching import cached_property
 from ._engine.draws import Stream, generator
 from ._engine.gram import Clusters
@@ -20,16 +21,12 @@ from ._engine.nulls import LogisticNull, Null, PermutationNull, SignNull
 _FEW_CLUSTERS = 10
 # Above this many units, a test with n_components permutes bins of them.
 _BINNED_UNITS = 4096
+# Limits on strata that enter a model. A logistic fit is biased if they are small.
+_MAX_STRATA, _SMALL_STRATUM = 1000, 10
 
 
-def standardised(columns: np.ndarray) -> np.ndarray:
-    """The columns that vary, as rows of mean 0 and variance 1."""
-    rows = (columns - columns[:1]).T.copy()
-    spread = np.abs(rows).max(axis=1)
-    varies = spread > 1e-15 * np.abs(columns[0])
-    rows = rows[varies] / spread[varies, None]
-    rows -= rows.mean(axis=1, keepdims=True)
-    return rows / rows.std(axis=1, ddof=1, keepdims=True)
+class _NoResidualError(ValueError):
+    """The covariates explain the response fully."""
 
 
 def _principal(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -38,10 +35,6 @@ def _principal(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     # Leave out what collinear columns would add in rounding, even of float32.
     kept = norms > 1e-7 * norms[:1]
     return directions[:, kept].T, norms[kept]
-
-
-def _indicators(codes: np.ndarray) -> np.ndarray:
-    return (codes[:, None] == np.unique(codes)).astype(float)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +52,8 @@ class ResponseDesign(Design):
     strata : ndarray of shape (n_units,) or None
     signs : bool
         Whether to resample by random signs.
+    also_permute : bool
+        Whether a permutation test must agree with that.
     binned : bool
         Whether permuting bins of units is allowed.
     """
@@ -69,6 +64,7 @@ class ResponseDesign(Design):
     covariates: np.ndarray | None = None
     strata: np.ndarray | None = None
     signs: bool = False
+    also_permute: bool = False
     binned: bool = False
 
     _per_unit = ("sizes", "response", "classes", "covariates", "strata")
@@ -76,6 +72,12 @@ class ResponseDesign(Design):
     @property
     def scale(self) -> float:
         return 1 / (self.n_units * (self.n_units - 1))
+
+    @cached_property
+    def second_opinion(self) -> "ResponseDesign | None":
+        if not self.also_permute or not isinstance(self.null, SignNull):
+            return None
+        return replace(self, signs=False, also_permute=False)
 
     def deal(self, n_parts: int, rng: np.random.Generator, blind: bool) -> np.ndarray:
         """Share out each class evenly, within each stratum."""
@@ -105,41 +107,74 @@ class ResponseDesign(Design):
         if self.classes is None:
             assert self.response is not None
             return standardised(self.response)
-        indicators = _indicators(self.classes)
-        return standardised(
-            indicators[:, 1:] if indicators.shape[1] == 2 else indicators
+        members = indicators(self.classes)
+        return standardised(members[:, 1:] if members.shape[1] == 2 else members)
+
+    @cached_property
+    def _strata(self) -> np.ndarray | None:
+        """Strata numbered without gaps, which a subset of the units may have."""
+        return (
+            None
+            if self.strata is None
+            else np.unique(self.strata, return_inverse=True)[1]
         )
 
-    def basis(self, with_strata: bool) -> np.ndarray:
-        """Orthonormal rows that span the intercept and the covariates."""
-        intercept = np.full((1, self.n_units), self.n_units**-0.5)
-        parts: list[np.ndarray] = [] if self.covariates is None else [self.covariates]
-        if with_strata and self.strata is not None:
-            parts.append(_indicators(self.strata))
-        rows = standardised(np.hstack(parts)) if parts else intercept[:0]
-        if not len(rows):
-            return intercept
-        directions, _ = _principal(rows)
-        return np.linalg.qr(np.r_[intercept, directions @ rows].T)[0].T
+    def _within_strata(self, rows: np.ndarray) -> np.ndarray:
+        """Standardised rows less their means in each stratum."""
+        if self._strata is None:
+            return rows
+        sums = np.array([np.bincount(self._strata, row) for row in rows])
+        rows = rows - (sums / np.bincount(self._strata))[:, self._strata]
+        return np.where(np.abs(rows) < 1e-12, 0.0, rows)
 
-    def residuals(self, basis: np.ndarray) -> np.ndarray:
-        """The response less its regression on `basis`, standardised."""
-        residuals = self.columns - (self.columns @ basis.T) @ basis
+    @cached_property
+    def _adjusted_for(self) -> np.ndarray:
+        """The covariates that vary, as standardised rows."""
+        if self.covariates is None:
+            return np.empty((0, self.n_units))
+        return standardised(self.covariates)
+
+    def _basis(self, rows: np.ndarray) -> np.ndarray:
+        """Orthonormal rows that span the intercept and some centred rows."""
+        intercept = np.full((1, self.n_units), self.n_units**-0.5)
+        if not rows.any():
+            return intercept
+        return np.linalg.qr(np.r_[intercept, _principal(rows)[0] @ rows].T)[0].T
+
+    def _basis_with_strata(self, logistic: bool) -> np.ndarray:
+        """For nulls that do not permute, to which strata are one more covariate."""
+        if self._strata is None:
+            return self._basis(self._adjusted_for)
+        sizes = np.bincount(self._strata)
+        if len(sizes) > _MAX_STRATA or (logistic and np.median(sizes) < _SMALL_STRATUM):
+            raise ValueError(
+                f"There are {len(sizes)} strata of about {np.median(sizes):.0f} rows, "
+                "and here each needs a coefficient of its own, since y cannot be "
+                "permuted (it is classes with covariates, or gets random signs). That "
+                f"needs at most {_MAX_STRATA} strata, of {_SMALL_STRATUM} rows or more "
+                "for classes. Merge strata, or leave out the covariates."
+            )
+        members = standardised(indicators(self._strata))
+        return self._basis(np.r_[self._adjusted_for, members])
+
+    def _residuals(self, rows: np.ndarray, basis: np.ndarray) -> np.ndarray:
+        """Rows less their regression on `basis`, standardised."""
+        residuals = rows - (rows @ basis.T) @ basis
         left = residuals.std(axis=1) > 1e-7
         if not left.any() or self.n_units - len(basis) < 2:
             raise self._no_residual()
         return standardised(residuals[left].T)
 
     def _no_residual(self) -> ValueError:
-        return ValueError(
+        return _NoResidualError(
             f"The covariates or strata leave no residual in y: with {self.n_units} "
             "rows, they explain it fully. Use fewer of them, or merge rare categories."
         )
 
-    def probabilities(self, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _probabilities(self, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The classes, and their probabilities under a logistic model on `basis`."""
         assert self.classes is not None
-        self.residuals(basis)
+        self._residuals(self.columns, basis)
         classes = np.unique(self.classes, return_inverse=True)[1]
         # The slight penalty only keeps a category without cases from diverging.
         model = LogisticRegression(
@@ -156,38 +191,48 @@ class ResponseDesign(Design):
 
     def score_model(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The residuals, variances and covariates of SKAT's null model."""
-        basis, n = self.basis(with_strata=False), self.n_units
-        if not len(self.columns):
+        basis, n = self._basis(self._adjusted_for), self.n_units
+        if not self.null.energy:
             return np.zeros(n), np.zeros(n), basis
         if self.classes is not None:
-            classes, (_, fitted) = self.probabilities(basis)
+            classes, (_, fitted) = self._probabilities(basis)
             return classes - fitted, fitted * (1 - fitted), basis
-        residuals = self.residuals(basis)[0] * np.sqrt((n - len(basis)) / (n - 1))
+        residuals = self._residuals(self.columns, basis)[0] * np.sqrt(
+            (n - len(basis)) / (n - 1)
+        )
         return residuals, np.ones(n), basis
 
     @cached_property
     def null(self) -> Null:
+        try:
+            if len(self.columns):
+                return self._null_of_varying_response()
+        except _NoResidualError:
+            # A part can be explained fully by chance; then it shows nothing.
+            if not self.is_part:
+                raise
+        return PermutationNull(np.zeros((1, self.n_units)), self.seed)
+
+    def _null_of_varying_response(self) -> Null:
         seed, weights = self.seed, self.columns
-        if not len(weights):
-            return PermutationNull(np.zeros((1, self.n_units)), seed)
-        strata = self.strata
-        if strata is not None:
-            strata = np.unique(strata, return_inverse=True)[1]
-        basis = None
-        adjusted = len(self.basis(with_strata=False)) > 1
-        if adjusted or (self.signs and strata is not None):
-            basis = self.basis(with_strata=True)
-            if adjusted and self.classes is not None:
-                return LogisticNull(*self.probabilities(basis), seed, basis)
-            weights = self.residuals(basis)
-        elif strata is not None:
+        strata, basis, adjusted = self._strata, None, len(self._adjusted_for) > 0
+        if adjusted and self.classes is not None:
+            basis = self._basis_with_strata(logistic=True)
+            return LogisticNull(*self._probabilities(basis), seed, basis)
+        if not self.signs:
             # Left in, the strata's means would hide an effect that runs against them.
-            sums = np.stack([np.bincount(strata, row) for row in weights])
-            weights = weights - (sums / np.bincount(strata))[:, strata]
-            weights[np.abs(weights) < 1e-12] = 0
+            weights = self._within_strata(weights)
+            basis = (
+                self._basis(self._within_strata(self._adjusted_for))
+                if adjusted
+                else None
+            )
+        elif adjusted or strata is not None:
+            basis = self._basis_with_strata(logistic=False)
+        if basis is not None:
+            weights = self._residuals(weights, basis)
         if len(weights) > 1 and weights.any():
-            # The same ZZ' from as few columns as its rank; einsum keeps equal rows
-            # equal.
+            # The same ZZ' from fewer columns. einsum keeps equal rows equal.
             weights = np.einsum("kq,qn->kn", _principal(weights)[0], weights)
         if self.signs:
             return SignNull(self.n_units, seed, weights, basis)
@@ -223,6 +268,7 @@ def read_design(
     only = response[0] if len(response) == 1 else None
     known: dict[str, Any] = {}
     if only is not None and only.levels is not None:
+        check_few_classes(only, "y")
         known.update(classes=only.values, levels=only.levels)
     else:
         known["response"] = np.hstack([column.as_matrix() for column in response])
@@ -233,6 +279,8 @@ def read_design(
                 "of its own. Test that column by itself."
             )
         if columns := read_columns(covariates, "covariates", n):
+            for column in columns:
+                check_few_classes(column, "A column of covariates")
             known["covariates"] = np.hstack([column.as_matrix() for column in columns])
     if strata is not None:
         known["strata"] = read_labels(strata, "strata", n).values
@@ -278,7 +326,9 @@ def _by_cluster(
     signs = design.signs
     if sizes.min() < sizes.max() and not signs:
         # Clusters of different sizes are not exchangeable. Signs allow for that, given
-        # many clusters and no regularisation; equal subsamples of them always do.
+        # many clusters and no regularisation; equal subsamples of them always do. Signs
+        # in turn fail where a group happens to lack a rare value of X, and there
+        # permutation holds.
         counts = (
             np.bincount(known["classes"]) if "classes" in known else len(sizes) // 2
         )
@@ -296,5 +346,6 @@ def _by_cluster(
         rows=rows,
         sizes=sizes if sizes.max() > 1 else None,
         signs=signs,
+        also_permute=signs and not design.signs,
         **known,
     )

@@ -28,7 +28,7 @@ from sklearn.base import clone
 from sklearn.gaussian_process.kernels import Hyperparameter, Kernel
 from sklearn.metrics.pairwise import check_pairwise_arrays
 
-from ._engine.arrays import ALL, Array, decay, namespace, overwrite, spans
+from ._engine.arrays import ALL, Array, decay, namespace, overwrite, reciprocal, spans
 from ._engine.points import Pairs, Points, make_points
 from ._validation import check_number, column_labels, same_value, weights_by_column
 
@@ -304,7 +304,7 @@ class IMQ(_RadialKernel):
     def _evaluate(self, pairs: Pairs, length_scale: Array) -> Array:
         values = pairs.half_squares * (-2 * length_scale**-2)
         values += 1.0
-        return overwrite("reciprocal", overwrite("sqrt", values))
+        return reciprocal(overwrite("sqrt", values))
 
     def _gradient(self, pairs: Pairs, length_scale: Array, values: Array) -> Array:
         return -2 * pairs.half_squares / length_scale**2 * values**3

@@ -87,6 +87,28 @@ def clusters(first, second, search=False):
     return pvalue
 
 
+def rare_value_in_clusters(rng, effect):
+    codes = np.repeat(np.arange(100), rng.integers(1, 4, 100))
+    carriers = rng.random(100) < np.where(np.arange(100) < 12, 0.1 + 0.7 * effect, 0.1)
+    test = MMDTwoSample(random_state=rng, **FEW)
+    return test.fit(carriers[codes, None], codes < 12, clusters=codes).pvalue_
+
+
+def spread_with_the_batch(rng, effect):
+    batch, X = np.arange(100) < 20, rng.normal(size=(100, 10))
+    y = batch + effect * X.sum(axis=1) + rng.normal(size=100) * (2 - batch)
+    test = KernelAssociationTest(random_state=rng, **FEW)
+    return test.fit(X + 10 * batch[:, None], y, covariates=batch).pvalue_
+
+
+def pairs_with_a_covariate(rng, effect):
+    pair, (z, own) = np.arange(80) // 2, rng.normal(size=(2, 80))
+    level = rng.normal(size=40)[pair]
+    y = level + z + effect * 2 * own + rng.normal(size=80)
+    test = KernelAssociationTest(random_state=rng, **FEW)
+    return test.fit(np.c_[level + z + own], y, covariates=z, strata=pair).pvalue_
+
+
 def goodness_of_fit(n=60, search=False, **params):
     def pvalue(rng, effect):
         test = KSDGoodnessOfFit(random_state=rng, **FEW | params)
@@ -168,6 +190,9 @@ CASES = {
     "unequal clusters": (clusters([1] * 15, [2, 5, 8] * 10), 150),
     "few clusters": (clusters([6, 9] * 3, [1, 2] * 15), 150),
     "clusters, search": (clusters([1] * 15, [2, 5] * 10, search=True), 100),
+    "rare value in clusters": (rare_value_in_clusters, 200),
+    "spread with the batch": (spread_with_the_batch, 200),
+    "pairs with a covariate": (pairs_with_a_covariate, 200),
     "KSD": (goodness_of_fit(), 200),
     "KSD, pearson3": (goodness_of_fit(method="pearson3"), 200),
     "KSD, frequencies": (goodness_of_fit(n=40, n_components=10), 100),
@@ -217,3 +242,12 @@ def test_sorted_rows_are_refused_as_a_chain(rng, n):
     with pytest.raises(ValueError, match="serial=False"):
         KSDGoodnessOfFit().fit(X)
     assert KSDGoodnessOfFit(serial=False, random_state=0).fit(X).pvalue_ > 1e-3
+
+
+def test_a_half_that_the_covariates_separate_shows_nothing(rng):
+    X, Z = rng.normal(size=(40, 2)), rng.normal(size=(40, 3))
+    y = np.argsort(np.argsort(Z[:, 0] + 0.7 * rng.normal(size=40))) >= 28
+    search = KernelSearchCV(
+        KernelAssociationTest(), {}, calibration="multisplit", random_state=0
+    )
+    assert search.fit(X, y, covariates=Z).pvalue_ > 0.05

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import config_context
@@ -183,6 +184,8 @@ def test_pipeline_score_under_routing(estimator, X, metadata):
 @each("scoring", [None, snr_scorer], ids=str)
 @each("piped", [False, True])
 def test_grid_search_routes_covariates(piped, scoring, X, metadata):
+    if piped and scoring is None and sklearn.__version__.startswith(("1.6", "1.7")):
+        pytest.skip("this scikit-learn routes nothing to a pipeline's own score")
     z, test = metadata["covariates"], clone(TESTS[0])
     expected = [
         test.fit(X[a], Y[a], covariates=z[a]).score(X[b], Y[b], covariates=z[b])

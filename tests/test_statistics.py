@@ -136,11 +136,33 @@ def test_wild_against_all_signs(rng):
 
 
 def adjusted(K, covariates):
+    """M(K + D)M, with the diagonal D that makes its diagonal zero."""
     n = len(K)
     Q = np.linalg.qr(np.c_[np.ones(n), covariates])[0]
     M = np.eye(n) - Q @ Q.T
-    A = M @ u_centre(K) @ M
-    return A - M * np.trace(A) / (n - Q.shape[1]), M
+    D = np.linalg.lstsq(M * M, -np.diag(M @ K @ M), rcond=1e-10)[0]
+    return M @ (K + np.diag(D)) @ M, M
+
+
+@pytest.mark.parametrize("sizes", [[10, 14], [1, 2, 3, 18], [2] * 6 + [12]])
+def test_small_categories_among_the_covariates(rng, sizes):
+    X, y = rng.normal(size=(24, 3)), rng.normal(size=24)
+    batch = np.repeat(np.arange(len(sizes)), sizes)
+    A, M = adjusted(Gaussian(1.5)(X), np.eye(len(sizes))[batch, 1:])
+    r = standardise(M @ y)
+    test = KernelAssociationTest(Gaussian(1.5)).fit(X, y, covariates=batch.astype(str))
+    assert test.statistic_ == approx(r @ A @ r / (24 * 23))
+
+
+@pytest.mark.parametrize("n", [40, 400])
+@pytest.mark.parametrize("method", ["auto", "wild", "pearson3", "skat"])
+def test_a_covariate_tested_given_itself_shows_nothing(rng, n, method):
+    z = (np.arange(n) < n // 5) * 1.0
+    y = z + rng.normal(size=n) * (2 - z)
+    assert (
+        KernelAssociationTest(method=method).fit(z[:, None], y, covariates=z).pvalue_
+        == 1
+    )
 
 
 def test_covariates_against_enumerated_freedman_lane(rng):

@@ -36,7 +36,8 @@ def to_host(array: Array) -> np.ndarray:
         return array.detach().cpu().numpy()
     if hasattr(array, "get"):  # CuPy
         return array.get()
-    return np.from_dlpack(array)
+    # Through a copy, since older NumPy cannot import a read-only view.
+    return np.from_dlpack(namespace(array).asarray(array, copy=True)).copy()
 
 
 def to_device(values: np.ndarray, like: Array, dtype: str | None = None) -> Array:
@@ -71,6 +72,13 @@ def overwrite(function: str, array: Array, *args: float) -> Array:
     if isinstance(array, np.ndarray):
         return getattr(np, function)(array, *args, out=array)
     return getattr(namespace(array), function)(array, *args)
+
+
+def reciprocal(array: Array) -> Array:
+    """One over an array that is no longer needed."""
+    return (
+        np.divide(1.0, array, out=array) if isinstance(array, np.ndarray) else 1 / array
+    )
 
 
 def decay(exponents: Array) -> Array:
@@ -109,6 +117,16 @@ def squared_norms(matrices: Array) -> np.ndarray:
     xp = namespace(matrices)
     flat = xp.reshape(matrices, (*matrices.shape[:-2], -1))
     return to_host(xp.vecdot(flat, flat))
+
+
+def standardised(columns: np.ndarray) -> np.ndarray:
+    """The columns that vary, as rows of mean 0 and variance 1."""
+    rows = (columns - columns[:1]).T.copy()
+    spread = np.abs(rows).max(axis=1)
+    varies = spread > 1e-14 * np.abs(columns[0])
+    rows = rows[varies] / spread[varies, None]
+    rows -= rows.mean(axis=1, keepdims=True)
+    return rows / rows.std(axis=1, ddof=1, keepdims=True)
 
 
 def spans(start: int, stop: int, size: int) -> list[slice]:

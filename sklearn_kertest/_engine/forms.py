@@ -7,6 +7,7 @@ kind, so each is written once and serves every storage.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
 
 from .arrays import (
     ALL,
@@ -106,15 +107,49 @@ class Form:
         right -= right.sum(axis=1, keepdims=True) / (2 * n - 2)
         return self.minus(ones, right)
 
-    def projected(
-        self, left: slice, dual: slice, diagonal: np.ndarray | None = None
-    ) -> "Form":
-        """``P'(A + diagonal)P`` with ``P = I − dual·left'``, both given as probes."""
+    def _projection(
+        self, left: slice, dual: slice, diagonal: np.ndarray | None
+    ) -> np.ndarray:
         products = self.times(dual)
         if diagonal is not None:
             products = products + self.probes[dual, :, None, None] * diagonal
         inner = contract(self.probes[dual], products)
-        return self.minus(left, products - 0.5 * contract(self.probes[left].T, inner))
+        return products - 0.5 * contract(self.probes[left].T, inner)
+
+    def projected(self, left: slice, dual: slice, diagonal: np.ndarray) -> "Form":
+        """``P'(A + diagonal)P`` with ``P = I − dual·left'``, both given as probes."""
+        return self.minus(left, self._projection(left, dual, diagonal))
+
+    def adjusted(self, basis: slice) -> "Form":
+        """``M(A + D)M``, with the diagonal D that leaves it none; M removes `basis`.
+
+        This is U-centring for any covariates. A matrix that kept a diagonal would
+        take an uneven spread of the response for an effect on its mean.
+        """
+        Q, scale = self.probes[basis], self.storage.magnitude
+        leverage = (Q * Q).sum(axis=0)[:, None, None]
+        left_over = 2 * combine(Q, self._projection(basis, basis, None)) / scale
+
+        def diagonal_of_mdm(flat: np.ndarray) -> np.ndarray:
+            d = flat.reshape(left_over.shape)
+            inner = contract(Q, Q[:, :, None, None] * d)
+            # The ridge settles rows that the covariates fit exactly.
+            own = (1 - 2 * leverage + 1e-13) * d
+            return (own + combine(Q, contract(Q.T, inner))).ravel()
+
+        shape = (left_over.size, left_over.size)
+        jacobi = np.broadcast_to(
+            1 / ((1 - leverage) ** 2 + 1e-6), left_over.shape
+        ).ravel()
+        diagonal, _ = cg(
+            LinearOperator(shape, diagonal_of_mdm, dtype=float),
+            left_over.ravel(),
+            rtol=1e-13,
+            atol=1e-14,
+            maxiter=200,
+            M=LinearOperator(shape, lambda flat: jacobi * flat, dtype=float),
+        )
+        return self.projected(basis, basis, diagonal.reshape(left_over.shape) * scale)
 
     @cached_property
     def shift_norm(self) -> np.ndarray:

@@ -24,7 +24,7 @@ _PILOT = range(2**40, 2**40 + 500)
 class Statistic:
     """A stack of forms under one null; arrays have shape (n_sets, n_candidates).
 
-    The statistic at weights w is ``evaluate(w) * form.storage.magnitude − offset``.
+    The statistic at weights w is ``evaluate(w) * form.storage.magnitude``.
     """
 
     form: Form
@@ -32,7 +32,6 @@ class Statistic:
     observed: np.ndarray
     mean: np.ndarray
     deviation: np.ndarray
-    offset: np.ndarray
     skewness: Callable[[np.ndarray], np.ndarray] | None
 
     @cached_property
@@ -51,9 +50,7 @@ class Statistic:
         """Each draw's SNR, less a number for each set: (sets, candidates, draws)."""
         precision = self.precision[sets]
         slope = self.form.storage.magnitude[sets] * precision
-        intercept = (self.mean + self.offset)[sets] * precision + np.reshape(
-            less, (-1, 1)
-        )
+        intercept = self.mean[sets] * precision + np.reshape(less, (-1, 1))
         values = self.evaluate(weights, sets)
         values *= slope.astype(values.dtype)[..., None]
         values -= intercept.astype(values.dtype)[..., None]
@@ -140,12 +137,17 @@ class Null(ABC):
         for_each(lambda piece: np.copyto(weights[:, piece], some(piece)), pieces)
         return weights
 
+    def _centred(self, storage: Storage) -> Form:
+        form = Form.of(storage, self.probes)
+        if self.basis is not None:
+            return form.adjusted(self._covariates)
+        return form.u_centred() if self.centres else form
+
     def _statistic(
         self,
         form: Form,
         deviation: np.ndarray | None,
         skewness: Callable[[np.ndarray], np.ndarray] | None = None,
-        offset: np.ndarray | float = 0.0,
         evaluate: Callable[[np.ndarray, Index], np.ndarray] | None = None,
     ) -> Statistic:
         evaluate = evaluate or (lambda w, sets: form.quadratic(w, sets, True))
@@ -158,15 +160,14 @@ class Null(ABC):
                 axis=-1,
             )
             magnitude = form.storage.magnitude
-            mean = pilot.mean(axis=-1) * magnitude - offset
+            mean = pilot.mean(axis=-1) * magnitude
             deviation = pilot.std(axis=-1) * magnitude
             # Draws that all tie say nothing of the scale, but the test is still valid.
             scale = form.norm * self.energy / self.n_rows
             deviation = np.where(deviation > 1e-6 * scale, deviation, scale)
             deviation *= form.norm > 0
-        observed = np.where(form.norm > 0, form.at(self.observed) - offset, 0.0)
-        offset = np.broadcast_to(offset, mean.shape)
-        return Statistic(form, evaluate, observed, mean, deviation, offset, skewness)
+        observed = np.where(form.norm > 0, form.at(self.observed), 0.0)
+        return Statistic(form, evaluate, observed, mean, deviation, skewness)
 
 
 class PermutationNull(Null):
@@ -207,32 +208,19 @@ class PermutationNull(Null):
         return moments.cubic_sums(self.response, np.array([0]))
 
     def statistic(self, storage: Storage) -> Statistic:
-        n = self.n_rows
-        form = reference = Form.of(storage, self.probes).u_centred()
-        offset: np.ndarray | float = 0.0
-        inflation = 1.0
-        if self.basis is not None:
-            # Weights are orthogonal to the covariates, so the matrix MUM − cM of zero
-            # trace acts on them as U does, less a constant.
-            covariates, n_free = self._covariates, n - len(self.basis)
-            trace = -form.at(covariates) / n_free
-            offset, inflation = trace * self.energy, (n - 1) / n_free
+        n, form = self.n_rows, self._centred(storage)
         if self.strata is not None:
-            evaluate = self._evaluator(form)
-            return self._statistic(form, None, offset=offset, evaluate=evaluate)
-        if self.basis is not None:
-            reference = (
-                form.projected(covariates, covariates)
-                .minus(covariates, -0.5 * trace * self.basis[:, :, None, None])
-                .u_centred()
-            )
+            return self._statistic(form, None, evaluate=self._evaluator(form))
 
         def skewness(sets: np.ndarray) -> np.ndarray:
-            sums = moments.cubic_sums(reference, sets)
+            sums = moments.cubic_sums(form, sets)
             return moments.permutation_skewness(n, sums, self._response_sums)
 
-        deviation = inflation * moments.permutation_deviation(reference, self.response)
-        return self._statistic(form, deviation, skewness, offset, self._evaluator(form))
+        deviation = moments.permutation_deviation(form, self.response)
+        if self.basis is not None:
+            # Projecting and rescaling a permutation puts its norm in fewer directions.
+            deviation = deviation * (n - 1) / (n - len(self.basis))
+        return self._statistic(form, deviation, skewness, self._evaluator(form))
 
     def _evaluator(
         self, form: Form
@@ -263,11 +251,8 @@ class SignNull(Null):
         return self.weights.astype(dtype)[:, None, :] * arrangements
 
     def statistic(self, storage: Storage) -> Statistic:
-        form, deviation = Form.of(storage, self.probes), None
-        if self.basis is not None:
-            form = form.projected(self._covariates, self._covariates, storage.diagonal)
-        else:
-            form = form.u_centred() if self.centres else form
+        form, deviation = self._centred(storage), None
+        if self.basis is None:
             deviation = moments.sign_deviation(form, self.weights)
         return self._statistic(
             form,

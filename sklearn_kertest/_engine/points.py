@@ -87,12 +87,12 @@ class Points:
     def centred(self) -> Array:
         """The rows about a central point, where products lose no digits to an offset.
 
-        A median of a few rows ignores outliers and keeps whole numbers whole.
+        A median of some rows ignores outliers and keeps whole numbers whole.
         """
         xp = namespace(self.values)
-        rows = np.linspace(0, self.n_rows - 1, min(self.n_rows, 5)).astype(int)
+        rows = np.linspace(0, self.n_rows - 1, min(self.n_rows, 31)).astype(int)
         middle = len(rows) // 2
-        ordered = xp.sort(self.dense(rows), axis=1)
+        ordered = xp.sort(self.dense(rows if len(rows) < self.n_rows else ALL), axis=1)
         return self.values - ordered[:, middle : middle + 1, :]
 
     @cached_property

@@ -5,25 +5,17 @@ import math
 import numpy as np
 from scipy import fft, special
 
-from .arrays import spans
+from .arrays import spans, standardised
 
 # The share of independent samples that are mistaken for chains.
 _FALSE_ALARMS = 0.01
 
 
 def _series(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column and its squared deviations, standardised, with time last."""
-
-    def standardised(series: np.ndarray) -> np.ndarray:
-        series -= series.mean(axis=1, keepdims=True)
-        norms = np.sqrt(np.vecdot(series, series))[:, None]
-        series /= np.where(norms > 1e-10, norms, np.inf)
-        return series
-
-    series = (X - X[0]).T.copy()
-    spread = np.abs(series).max(axis=1, keepdims=True)
-    levels = standardised(series / np.where(spread > 0, spread, 1))
-    return levels, standardised(levels * levels)
+    """The columns that vary and their squared deviations, as rows of norm 1."""
+    levels = standardised(X)
+    scale = (len(X) - 1) ** -0.5
+    return levels * scale, standardised((levels * levels).T) * scale
 
 
 def _column_blocks(X: np.ndarray) -> list[np.ndarray]:
@@ -42,7 +34,7 @@ def is_autocorrelated(X: np.ndarray) -> bool:
         for kind, series in enumerate(_series(block)):
             products = series[:, 1:] * series[:, :-1]
             pooled[kind] += products.sum(axis=0)
-            largest = max(largest, z_scores(products).max())
+            largest = z_scores(products).max(initial=largest)
     share = _FALSE_ALARMS / 4
     return bool(
         z_scores(pooled).max() > -special.ndtri(share)
@@ -65,8 +57,8 @@ def autocorrelations(X: np.ndarray) -> tuple[float, float]:
         # noise. Geyer's initial monotone sequence does not run away with it.
         pairs = correlation[:, :-1:2] + correlation[:, 1::2]
         monotone = 2 * np.minimum.accumulate(pairs, axis=1).clip(0).sum(axis=1) - 1
-        closest = max(closest, correlation[:, 1].max())
-        longest = max(longest, np.minimum(windowed, monotone).max())
+        closest = correlation[:, 1].max(initial=closest)
+        longest = np.minimum(windowed, monotone).max(initial=longest)
     return closest, longest
 
 

@@ -18,7 +18,7 @@ from .arrays import (
     cast,
     decay,
     namespace,
-    overwrite,
+    reciprocal,
     row_products,
     spans,
     take,
@@ -99,7 +99,7 @@ def stein_gram(geometry: SteinGeometry, profile: Profile) -> Gram:
             return values
         q = exponent * (-1 / shape)
         q += 1 / inverse
-        q = overwrite("reciprocal", q)
+        q = reciprocal(q)
         values = half * (2 + 2 / shape)
         values *= q
         values += cross

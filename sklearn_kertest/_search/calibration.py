@@ -78,8 +78,17 @@ class Calibration:
 
     def _resample(self, data: SearchData, request: Request) -> Calibrated:
         """Repeat the whole choice in every resample."""
-        selector, design = self.selector, self.design
-        evaluation = selector.evaluate(data, design)
+        evaluation = self.selector.evaluate(data, self.design)
+        result = self._resample_under(evaluation, data, request)
+        if (second := self.design.second_opinion) is not None:
+            other = self._resample_under(evaluation.under(second), data, request)
+            result.outcome = result.outcome.or_larger(other.outcome, request)
+        return result
+
+    def _resample_under(
+        self, evaluation: Evaluation, data: SearchData, request: Request
+    ) -> Calibrated:
+        selector, design = self.selector, evaluation.design
         resampler: Any = evaluation.bootstrap(self.n_jobs)
         if resampler is not None and not (
             selector.is_largest_snr and len(data.views) == 1

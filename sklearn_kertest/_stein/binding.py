@@ -11,6 +11,7 @@ from sklearn.gaussian_process.kernels import RBF, RationalQuadratic
 from .._binding import Binder, Mapped
 from .._engine.arrays import to_device, to_host
 from .._engine.gram import Block
+from .._engine.points import make_points
 from .._engine.stein import Profile, SteinGeometry
 from .._engine.tasks import blas_threads
 from .._sample import as_matrix
@@ -83,9 +84,7 @@ class SteinBinder:
         steps[steps == 0] = 1
         with np.errstate(all="ignore"):
             moved = transform.transform(sample.as_given(X[0] + np.diag(steps)))
-        matrix = (
-            sample.with_matrix(as_matrix(moved)).dense_matrix() - outputs[0]
-        ).T / steps
+        matrix = (make_points(as_matrix(moved)).dense()[0] - outputs[0]).T / steps
         # One combination of the outputs shows whether the matrix reproduces them.
         mix = np.cos(np.arange(len(matrix)))
         predicted, found = (X - X[0]) @ (mix @ matrix), (outputs - outputs[0]) @ mix

@@ -48,6 +48,10 @@ def evaluate_target(
         mixture = clone(distribution)
         if mixture.random_state is None:
             mixture.set_params(random_state=seed)
+        # reg_covar is in X's units, and would swamp the variance of small numbers.
+        variances = to_host(X).var(axis=0)
+        unit = variances[variances > 0].min() if variances.any() else 1.0
+        mixture.set_params(reg_covar=mixture.reg_covar * unit)
         distribution = FrozenEstimator(mixture.fit(to_host(X)))
 
     if isinstance(distribution, Measure):
@@ -103,9 +107,7 @@ def describe_target(distribution: Any, has_gradients: bool) -> str:
 def check_gradients(gradients: Any, sample: Sample, name: str) -> Array:
     """Gradients with the shape of X, on its device."""
     expected = (sample.n_rows, int(sample.n_features[0]))
-    shape = tuple(
-        gradients.shape if hasattr(gradients, "shape") else np.shape(gradients)
-    )
+    shape = tuple(np.shape(gradients))
     if shape != expected:
         raise ValueError(
             f"{name} has shape {shape}, but X has shape {expected}. It must be the "

@@ -1,0 +1,79 @@
+"""Data as they come from databases, instruments and hurried hands."""
+
+from datetime import date, timedelta
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+from sklearn.mixture import GaussianMixture
+
+from sklearn_kertest import KernelAssociationTest, KSDGoodnessOfFit, MMDTwoSample
+from sklearn_kertest.kernels import Linear
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        Decimal,
+        lambda days: date(2000, 1, 1) + timedelta(days),
+        lambda days: pd.Timestamp("2000-01-01", tz="UTC") + timedelta(days),
+        timedelta,
+    ],
+)
+def test_decimals_and_dates_are_numbers(rng, convert):
+    X, y, days = (
+        rng.normal(size=(30, 2)),
+        rng.normal(size=30),
+        rng.integers(99, size=30),
+    )
+    test = KernelAssociationTest(method="pearson3")
+    expected = test.fit(X, y, covariates=days).pvalue_
+    given = list(map(convert, days.tolist()))
+    for covariates in (given, pd.Series(given)):
+        assert test.fit(X, y, covariates=covariates).pvalue_ == approx(expected)
+
+
+@pytest.mark.parametrize("rows", [[0, 9, 19], [0, 1, 2], [19, 29, 39]])
+def test_sentinel_values_do_not_hide_the_other_rows(rng, rows):
+    y = np.arange(40) % 2
+    X = rng.normal(size=(40, 1)) + 3 * y[:, None]
+    X[rows] = -99999999
+    assert MMDTwoSample(random_state=0).fit(X, y).pvalue_ < 1e-3
+
+
+@pytest.mark.parametrize("unit", [1e-8, 1e8])
+def test_a_family_of_mixtures_is_free_of_units(rng, unit):
+    X = rng.normal(size=(40, 2))
+    test = KSDGoodnessOfFit(
+        GaussianMixture(), method="wild", n_resamples=9, random_state=0
+    )
+    expected = test.fit(X).snr_, test.pvalue_
+    assert (test.fit(X * unit).snr_, test.pvalue_) == approx(expected)
+
+
+def test_many_pairs_with_a_covariate_need_no_matrix_of_strata(rng):
+    n = 100_000
+    X, y, z = rng.normal(size=(n, 2)), rng.normal(size=n), rng.normal(size=n)
+    test = KernelAssociationTest(Linear(), n_resamples=9, random_state=0)
+    assert test.fit(X, y + X[:, 0], covariates=z, strata=np.arange(n) // 2).snr_ > 100
+    with pytest.raises(ValueError, match="strata"):
+        test.fit(X, y > 0, covariates=z, strata=np.arange(n) // 2)
+
+
+def test_identifiers_given_as_groups_are_refused(rng):
+    with pytest.raises(ValueError, match="50,000 classes"):
+        MMDTwoSample().fit(rng.normal(size=(100_000, 1)), np.arange(100_000) // 2)
+
+
+def test_a_text_column_is_named():
+    X = pd.DataFrame({"age": range(8), "city": list("abababab")})
+    with pytest.raises(ValueError, match=r"city.*ColumnTransformer"):
+        MMDTwoSample().fit(X, [0, 1] * 4)
+
+
+def test_gradients_of_one_column_may_be_a_list(rng):
+    X = rng.normal(size=(20, 1))
+    found = KSDGoodnessOfFit().fit(X, gradients=(-X[:, 0]).tolist())
+    assert found.statistic_ == approx(KSDGoodnessOfFit().fit(X).statistic_)

@@ -16,6 +16,7 @@ from ._procedure import RESAMPLING_METHODS
 from ._response_design import ResponseDesign
 from ._sample import Sample, is_finite
 from .functional import GPReconstruction
+from .functional._thinning import match_counts
 
 
 class BaseResponseTest(BaseKernelTest):
@@ -93,29 +94,10 @@ class BaseResponseTest(BaseKernelTest):
         rows = slice(None) if design.rows is None else design.rows
         groups = np.repeat(design.classes, 1 if design.sizes is None else design.sizes)
         rng = generator(design.seed, Stream.THINNING, 1)
-        curves[rows] = _match_counts(curves[rows], groups, rng)
+        curves[rows] = match_counts(curves[rows], groups, rng)
         return sample.with_matrix(to_device(curves, sample.values))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         return tags
-
-
-def _match_counts(
-    curves: np.ndarray, groups: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """Drop points at random until all groups have one distribution of point counts."""
-    missing = np.isnan(curves)
-    counts = curves.shape[1] - missing.sum(axis=1)
-    members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
-    quantile = np.empty(len(curves))
-    for rows in members:
-        ranks = np.argsort(np.argsort(counts[rows] + rng.random(len(rows))))
-        quantile[rows] = (ranks + rng.random(len(rows))) / len(rows)
-    kept = np.min(
-        [np.sort(counts[rows])[(quantile * len(rows)).astype(int)] for rows in members],
-        axis=0,
-    )
-    ranks = np.argsort(np.argsort(rng.random(curves.shape) + missing, axis=1), axis=1)
-    return np.where(ranks < kept[:, None], curves, np.nan)

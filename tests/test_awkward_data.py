@@ -7,10 +7,20 @@ import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
+from scipy import sparse
 from sklearn.mixture import GaussianMixture
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from sklearn_kertest import KernelAssociationTest, KSDGoodnessOfFit, MMDTwoSample
-from sklearn_kertest.kernels import Linear
+from sklearn_kertest import (
+    KernelAssociationTest,
+    KernelSearchCV,
+    KSDGoodnessOfFit,
+    MMDTwoSample,
+)
+from sklearn_kertest.datasets import make_higher_order
+from sklearn_kertest.functional import Derivative, GPReconstruction
+from sklearn_kertest.kernels import Gaussian, Linear
 
 
 @pytest.mark.parametrize(
@@ -77,3 +87,28 @@ def test_gradients_of_one_column_may_be_a_list(rng):
     X = rng.normal(size=(20, 1))
     found = KSDGoodnessOfFit().fit(X, gradients=(-X[:, 0]).tolist())
     assert found.statistic_ == approx(KSDGoodnessOfFit().fit(X).statistic_)
+
+
+def test_reconstruction_in_a_plain_pipeline_evens_out_the_gaps():
+    test = MMDTwoSample(
+        Gaussian(transform=Derivative()), n_resamples=99, random_state=0
+    )
+    pipeline, rejections = make_pipeline(GPReconstruction(), test), 0
+    for seed in range(20):
+        X, y = make_higher_order(
+            30, delta=0, n_observed=(4, 30), noise=0.1, grid=40, random_state=seed
+        )
+        rejections += pipeline.fit(X, y)[-1].reject_
+    assert rejections <= 5
+
+
+def test_a_kernel_has_no_diagonal_until_its_transform_is_fitted(rng):
+    with pytest.raises(ValueError, match="FrozenEstimator"):
+        Linear(transform=StandardScaler()).diag(rng.normal(size=(5, 2)))
+
+
+def test_the_default_search_takes_a_wide_sparse_matrix(rng):
+    X = sparse.csr_array(rng.normal(size=(40, 3000)) * (rng.random((40, 3000)) < 0.02))
+    search, y = KernelSearchCV(MMDTwoSample(n_resamples=19)), np.arange(40) % 2
+    expected = search.fit(X.toarray(), y).cv_results_["mean_test_score"]
+    assert search.fit(X, y).cv_results_["mean_test_score"] == approx(expected, abs=1e-6)

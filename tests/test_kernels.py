@@ -29,6 +29,7 @@ from sklearn_kertest.kernels import (
     HeExponential,
     Laplacian,
     Linear,
+    NormGaussian,
     Polynomial,
 )
 
@@ -37,6 +38,10 @@ FORMULAS = [
     (Gaussian(0.7, factor=2), lambda x, y: np.exp(-(norm(x - y) ** 2) / (2 * 1.4**2))),
     (Gaussian("dimension"), lambda x, y: np.exp(-(norm(x - y) ** 2) / 3)),
     (IMQ(0.7), lambda x, y: (1 + norm(x - y) ** 2 / 0.7**2) ** -0.5),
+    (
+        NormGaussian(1.3),
+        lambda x, y: np.exp(-(norm(x - y) ** 2 + 4 * (norm(x) - norm(y)) ** 2) / 3.38),
+    ),
     (Laplacian(0.7), lambda x, y: np.exp(-norm(x - y, 1) / 0.7)),
     (Linear(), lambda x, y: x @ y / 3),
     (Linear([1, 2, 0]), lambda x, y: (x * [1, 4, 0]) @ y / 3),

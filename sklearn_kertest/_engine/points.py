@@ -148,7 +148,7 @@ class Points:
         """
         values = self.values[which, ...]
         direction = to_device(np.cos(np.arange(values.shape[1])), values)
-        return Points(take(values, _evenly(values @ direction, size))[None, ...])
+        return Points(take(values, evenly_spaced(values @ direction, size))[None, ...])
 
     def median_distance(self, metric: str, pairs: "Pairs | None" = None) -> np.ndarray:
         """The median of each set's non-zero distances, or 1 if it has none."""
@@ -186,7 +186,7 @@ def _typical(norms: np.ndarray) -> np.ndarray:
     return ordered[:, 3 * (norms.shape[1] - 1) // 4]
 
 
-def _evenly(scores: Array, size: int) -> np.ndarray:
+def evenly_spaced(scores: Array, size: int) -> np.ndarray:
     order = np.argsort(to_host(scores))
     return order[np.linspace(0, len(order) - 1, size).round().astype(int)]
 
@@ -245,7 +245,7 @@ class SparsePoints(Points):
 
     def _subsample(self, which: int, size: int) -> "Points":
         direction = np.cos(np.arange(self.values.shape[1]))
-        return SparsePoints(self.values[_evenly(self.values @ direction, size)])
+        return SparsePoints(self.values[evenly_spaced(self.values @ direction, size)])
 
 
 def make_points(values: Array, n_features: np.ndarray | None = None) -> Points:

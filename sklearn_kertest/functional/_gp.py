@@ -5,7 +5,7 @@ from scipy.optimize import minimize
 from sklearn.gaussian_process.kernels import ConstantKernel, Kernel, Matern
 from sklearn.utils import gen_batches
 
-from .._engine.points import _evenly
+from .._engine.points import evenly_spaced
 
 # The likelihood is evaluated dozens of times, so it sees a bounded part of the data:
 # this many points of a curve, and this many entries of covariance matrices in all.
@@ -77,7 +77,9 @@ def _likelihood_sample(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     rows, size = X[counts > 0], _MAX_ENTRIES // width**2
     if len(rows) > size:
         # Ranks along a fixed direction do not depend on the order of the curves.
-        rows = rows[_evenly(np.nan_to_num(rows) @ np.cos(np.arange(X.shape[1])), size)]
+        rows = rows[
+            evenly_spaced(np.nan_to_num(rows) @ np.cos(np.arange(X.shape[1])), size)
+        ]
     # Irregular thinning keeps close pairs of points, which tell noise from signal.
     priority = np.random.default_rng(0).random(X.shape[1])
     columns = np.argsort(priority + np.isnan(rows), axis=1)[:, :width]

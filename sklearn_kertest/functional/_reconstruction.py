@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 
 from ._base import CurveTransformer
 from ._gp import fit_hyperparameters, pooled_mean, posterior_mean
+from ._thinning import match_counts, unevenly_observed
 
 
 class GPReconstruction(OneToOneFeatureMixin, CurveTransformer):
@@ -21,7 +22,8 @@ class GPReconstruction(OneToOneFeatureMixin, CurveTransformer):
     such as :class:`L2`. A curve with no observed point becomes the prior mean.
 
     Reconstructed curves of two groups are exchangeable only if the groups are
-    observed alike: a curve with fewer points is drawn closer to the mean.
+    observed alike: a curve with fewer points is drawn closer to the mean. The tests, and
+    :meth:`fit_transform`, see to that.
 
     Parameters
     ----------
@@ -116,7 +118,34 @@ class GPReconstruction(OneToOneFeatureMixin, CurveTransformer):
             Curves on the same columns. If the column names of a pandas or polars
             frame gave the grid, such a frame, so that the next step sees it too.
         """
-        curves = self._transform(self._check_curves(X, reset=False))
+        return self._like(X, self._transform(self._check_curves(X, reset=False)))
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """Fit, and reconstruct the curves from equally many points in each group.
+
+        A test at the end of a pipeline cannot see the gaps, and would take a difference
+        in their number for one between the curves. So where `y` holds groups whose
+        numbers of points clearly differ, points are first dropped at random until they
+        match. ``fit(X).transform(X)`` uses every point.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Curves, with NaN where not observed.
+        y : array-like of shape (n_samples,), default=None
+            Group labels. The prior is fitted without them.
+
+        Returns
+        -------
+        X_new : ndarray or data frame of shape (n_samples, n_features)
+            As for :meth:`transform`.
+        """
+        curves = self.fit(X)._check_curves(X, reset=False)
+        if (groups := unevenly_observed(curves, y)) is not None:
+            curves = match_counts(curves, groups, np.random.default_rng(0))
+        return self._like(X, self._transform(curves))
+
+    def _like(self, X: Any, curves: np.ndarray) -> Any:
         if self.grid is not None or self._named_grid is None:
             return curves
         library = type(X).__module__.partition(".")[0]

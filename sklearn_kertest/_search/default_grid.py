@@ -30,10 +30,9 @@ _TWO_SAMPLE: _Table = [
     (Gaussian, 0.0625, [None]),
 ]
 _GOODNESS_OF_FIT: _Table = [
-    (IMQ, 2.0, [None]),
-    (Gaussian, 0.5, [None]),
-    (IMQ, 0.25, [None]),
-    (IMQ, 0.125, [None]),
+    (IMQ, 8.0, [None]),
+    (Gaussian, 0.4, [None]),
+    (IMQ, 0.18, [None]),
 ]
 # For a kernel that the user has named.
 _FACTORS = [0.125, 0.25, 0.5, 1.0, 2.0]

@@ -22,8 +22,8 @@ class GPReconstruction(OneToOneFeatureMixin, CurveTransformer):
     such as :class:`L2`. A curve with no observed point becomes the prior mean.
 
     Reconstructed curves of two groups are exchangeable only if the groups are
-    observed alike: a curve with fewer points is drawn closer to the mean. The tests, and
-    :meth:`fit_transform`, see to that.
+    observed alike: a curve with fewer points is drawn closer to the mean. The tests
+    and :meth:`fit_transform` see to that.
 
     Parameters
     ----------

@@ -16,7 +16,7 @@ from . import _summary
 from ._binding import Binder, Bound, is_precomputed, unit_scaler
 from ._design import Design, Needs
 from ._engine import tails
-from ._engine.arrays import namespace
+from ._engine.arrays import ALL, to_host
 from ._engine.gram import Block
 from ._engine.tasks import blas_threads, verbosity
 from ._procedure import Evaluation, Family, Outcome, Request
@@ -300,11 +300,7 @@ def _why_uninformative(
         return "All rows of X are equal, so that X is constant"
     if outcome.deviation[0] > 0:
         return None
-    first, others = slice(0, 1), slice(1, bound.gram.n_rows)
-    values = bound.gram.block(Block(first, others))
-    if (
-        namespace(values).all(values == values[0, 0, 0])
-        and float(abs(values[0, 0, 0])) < 1e-200
-    ):
-        return "The kernel is zero between all rows: its length scale is too small"
+    first = np.abs(to_host(bound.gram.block(Block(slice(0, 1), ALL)))[0, 0])
+    if first[1:].max() < 1e-12 * first[0]:
+        return "The kernel is all but zero between rows: its length scale is too small"
     return None

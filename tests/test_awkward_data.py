@@ -112,3 +112,11 @@ def test_the_default_search_takes_a_wide_sparse_matrix(rng):
     search, y = KernelSearchCV(MMDTwoSample(n_resamples=19)), np.arange(40) % 2
     expected = search.fit(X.toarray(), y).cv_results_["mean_test_score"]
     assert search.fit(X, y).cv_results_["mean_test_score"] == approx(expected, abs=1e-6)
+
+
+def test_a_length_scale_far_too_small_is_named(rng):
+    with pytest.warns(UserWarning, match="length scale"):
+        test = MMDTwoSample(Gaussian(1.0)).fit(
+            rng.normal(0, 5, (30, 50)), np.arange(30) % 2
+        )
+    assert test.pvalue_ == 1

@@ -199,8 +199,7 @@ class Tiled(Storage):
         pilot = np.linspace(0, n - 1, 16).astype(int)
         means: list[Array] = []
         squares: list[np.ndarray] = []
-
-        def piece(rows: slice) -> None:
+        for rows in spans(0, n, 8192):
             block = Block(rows, pilot)
             values = stack([gram.block(block) for gram in self.grams], axis=1)
             xp = namespace(values)
@@ -211,9 +210,6 @@ class Tiled(Storage):
             shares = to_device(off / off.sum(axis=1, keepdims=True), values)
             means.append(xp.vecdot(values, shares))
             squares.append(squared_norms(values))
-
-        for rows in spans(0, n, 8192):
-            piece(rows)
         xp = namespace(means[0])
         shift = xp.concat(means, axis=2)
         shift -= 0.5 * xp.mean(shift, axis=2, keepdims=True)
@@ -394,26 +390,21 @@ class Factored(Storage):
         n_sets, n, rank = features.shape
         n_columns, n_draws, _ = weights.shape
         flat = to_device(weights.reshape(-1, n), features)
-        loadings = 0
+        loadings, factor = 0, to_device(scale[:, None, None], features)
         for rows in spans(0, n, max(256, 2**20 // (n_sets * rank))):
             part = features[:, rows, :]
-            part = cast(part * xp.astype(self._per_set(scale), part.dtype), dtype)
-            loadings = (
-                loadings + xp.reshape(part.mT, (n_sets * rank, -1)) @ flat[:, rows].mT
-            )
+            part = cast(part * xp.astype(factor, part.dtype), dtype)
+            part = xp.reshape(part.mT, (n_sets * rank, -1))
+            loadings = loadings + part @ flat[:, rows].mT
         squares = xp.reshape(loadings * loadings, (n_sets, rank, n_columns, n_draws))
         squares = squares[:, :, 0, :] if n_columns == 1 else xp.sum(squares, axis=2)
         spectra = self.spectra[sets] / (magnitude * scale[:, None] ** 2)[..., None]
         values = to_host(to_device(spectra, features, dtype) @ squares)
         return values - diagonal_form(self.diagonal[:, sets] / magnitude, weights)
 
-    def _per_set(self, numbers: np.ndarray) -> Array:
-        return to_device(numbers[:, None, None], self.features)
-
     def submatrix(self, rows: np.ndarray, sets: Index) -> Array:
-        part = cast(take(take(self.features, rows, axis=1), sets), "float64")[
-            :, None, ...
-        ]
+        part = take(take(self.features, rows, axis=1), sets)
+        part = cast(part, "float64")[:, None, ...]
         return (part * to_device(self.spectra[sets][:, :, None, :], part)) @ part.mT
 
 

@@ -184,6 +184,7 @@ class KernelAssociationTest(BaseResponseTest):
             raise ValueError("y has no columns.")
         design = read_design(
             ResponseDesign,
+            sample,
             response,
             seed=seed,
             method=self.method,

@@ -297,7 +297,7 @@ def _why_uninformative(
     if outcome.deviation[0] > 0 and design.null.centres:
         return None
     if sample.kernel_rows is None and not sample.varying_columns().any():
-        return "All rows of X are equal, so that X is constant"
+        return "X is constant: all its rows are equal"
     if outcome.deviation[0] > 0:
         return None
     first = np.abs(to_host(bound.gram.block(Block(slice(0, 1), ALL)))[0, 0])

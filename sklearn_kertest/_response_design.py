@@ -5,20 +5,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import special
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
+from ._clustering import by_cluster
 from ._columns import Column, check_few_classes, indicators, read_columns, read_labels
-from ._design import Design, Needs, check_enough, group_rows
+from ._design import Design, Needs, check_enough
 from ._engine import bins
 from ._engine.arrays import standardised
 from ._engine.caching import cached_property
-from ._engine.draws import Stream, generator
-from ._engine.gram import Clusters
 from ._engine.nulls import LogisticNull, Null, PermutationNull, SignNull
+from ._sample import Sample
 
-# Random signs are far too conservative for a group of fewer clusters than this.
-_FEW_CLUSTERS = 10
 # Above this many units, a test with n_components permutes bins of them.
 _BINNED_UNITS = 4096
 # Limits on strata that enter a model. A logistic fit is biased if they are small.
@@ -52,8 +51,8 @@ class ResponseDesign(Design):
     strata : ndarray of shape (n_units,) or None
     signs : bool
         Whether to resample by random signs.
-    also_permute : bool
-        Whether a permutation test must agree with that.
+    cautious : bool
+        Whether the null is ours to choose, and so to check against another.
     binned : bool
         Whether permuting bins of units is allowed.
     """
@@ -64,7 +63,7 @@ class ResponseDesign(Design):
     covariates: np.ndarray | None = None
     strata: np.ndarray | None = None
     signs: bool = False
-    also_permute: bool = False
+    cautious: bool = False
     binned: bool = False
 
     _per_unit = ("sizes", "response", "classes", "covariates", "strata")
@@ -75,9 +74,30 @@ class ResponseDesign(Design):
 
     @cached_property
     def second_opinion(self) -> "ResponseDesign | None":
-        if not self.also_permute or not isinstance(self.null, SignNull):
+        """Where the spread is uneven, signs and permutation must agree.
+
+        Permutation then fails by its assumption. Signs fail where a few rows carry the
+        statistic, as when a group happens to lack a rare value of X.
+        """
+        null = self.null
+        if not self.cautious or not (
+            isinstance(null, SignNull) or self._spread_is_uneven()
+        ):
             return None
-        return replace(self, signs=False, also_permute=False)
+        return replace(self, signs=not self.signs, cautious=False)
+
+    def _spread_is_uneven(self) -> bool:
+        """Whether the size of the residuals follows the covariates (Glejser's test)."""
+        null = self.null
+        if (
+            not isinstance(null, PermutationNull)
+            or null.basis is None
+            or self.strata is not None
+        ):
+            return False
+        sizes = standardised(np.linalg.norm(null.weights, axis=0)[:, None])
+        explained = np.sum((sizes @ null.basis.T) ** 2)
+        return bool(explained > special.chdtri(len(null.basis) - 1, 0.05))
 
     def deal(self, n_parts: int, rng: np.random.Generator, blind: bool) -> np.ndarray:
         """Share out each class evenly, within each stratum."""
@@ -253,6 +273,7 @@ class ResponseDesign(Design):
 
 def read_design(
     design_type: type[ResponseDesign],
+    sample: Sample,
     response: list[Column],
     *,
     seed: int,
@@ -284,68 +305,13 @@ def read_design(
             known["covariates"] = np.hstack([column.as_matrix() for column in columns])
     if strata is not None:
         known["strata"] = read_labels(strata, "strata", n).values
-    design = design_type(seed=seed, n_units=n, signs=method == "wild", **known)
+    design = design_type(
+        seed=seed, n_units=n, signs=method == "wild", cautious=method == "auto", **known
+    )
     if clusters is not None:
         codes = read_labels(clusters, "clusters", n).values
-        design = _by_cluster(design, codes, method, needs)
+        design = by_cluster(design, sample, codes, method, needs)
     ranks = [rank or design.n_units for rank in needs.ranks]
     return replace(
         design, binned=not needs.unit_weights and max(ranks) <= design.n_units // 4
-    )
-
-
-def _by_cluster(
-    design: ResponseDesign, clusters: np.ndarray, method: str, needs: Needs
-) -> ResponseDesign:
-    """Make each cluster one unit, with the mean of its rows' numbers."""
-    rows, sizes = group_rows(clusters)
-    first = rows[np.cumsum(sizes) - sizes]
-    known: dict[str, Any] = {}
-    for name, argument in (("classes", "y"), ("strata", "strata")):
-        if (labels := getattr(design, name)) is not None:
-            known[name] = labels[first]
-            if np.any(mixed := labels != labels[first][clusters]):
-                raise ValueError(
-                    f"{argument} changes within a cluster, first at row "
-                    f"{mixed.argmax()}. To compare rows within subjects, as in a "
-                    "paired design, pass the subjects as strata and not as clusters."
-                )
-    for name in ("response", "covariates"):
-        if (values := getattr(design, name)) is not None:
-            # Averaging deviations from one row keeps a constant exactly as it is.
-            deviations = (values - values[first][clusters])[rows]
-            known[name] = values[first] + Clusters(sizes).averaging @ deviations
-    if design.response is not None and (
-        np.ptp(known["response"], axis=0).max()
-        < 1e-9 * np.ptp(design.response, axis=0).max()
-    ):
-        raise ValueError(
-            "y varies only within clusters, and clusters are compared by their means. "
-            "Pass the subjects as strata and not as clusters."
-        )
-    signs = design.signs
-    if sizes.min() < sizes.max() and not signs:
-        # Clusters of different sizes are not exchangeable. Signs allow for that, given
-        # many clusters and no regularisation; equal subsamples of them always do. Signs
-        # in turn fail where a group happens to lack a rare value of X, and there
-        # permutation holds.
-        counts = (
-            np.bincount(known["classes"]) if "classes" in known else len(sizes) // 2
-        )
-        many = np.min(counts) >= _FEW_CLUSTERS
-        signs = bool(many) and method in ("auto", "pearson3") and not needs.regularised
-        if not signs:
-            shuffled = generator(design.seed, Stream.THINNING).permutation(len(rows))
-            rows = shuffled[np.argsort(clusters[shuffled], kind="stable")]
-            starts = np.cumsum(sizes) - sizes
-            rows = rows[(starts[:, None] + np.arange(sizes.min())).ravel()]
-            sizes = np.full_like(sizes, sizes.min())
-    return replace(
-        design,
-        n_units=len(sizes),
-        rows=rows,
-        sizes=sizes if sizes.max() > 1 else None,
-        signs=signs,
-        also_permute=signs and not design.signs,
-        **known,
     )

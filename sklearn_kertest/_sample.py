@@ -109,6 +109,20 @@ class Sample:
             return (matrix.max(axis=0) != matrix.min(axis=0)).toarray()[0]
         return to_host(xp.max(matrix, axis=0) != xp.min(matrix, axis=0))
 
+    def has_rare_values(self) -> bool:
+        """Whether some column is one value in most rows, as rare genotypes are."""
+        if self.is_sparse:
+            return True
+        matrix = self.values if self.values.ndim == 2 else self.matrix()
+        rows = np.linspace(0, matrix.shape[0] - 1, min(matrix.shape[0], 200)).astype(
+            int
+        )
+        some = np.sort(to_host(take(matrix, rows)), axis=0)
+        shares = np.mean(some == some[len(some) // 2], axis=0)
+        xp = namespace(matrix)
+        varies = to_host(xp.max(matrix, axis=0) > xp.min(matrix, axis=0))
+        return bool(np.any((shares > 0.5) & varies))
+
     def check_finite(self, allow_nan: bool = False) -> None:
         if is_finite(self.values.data if self.is_sparse else self.values):
             return

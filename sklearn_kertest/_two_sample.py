@@ -226,6 +226,7 @@ class MMDTwoSample(BaseResponseTest):
         groups = read_columns(y, "y", sample.n_rows)[0].as_classes()
         return read_design(
             _GroupDesign,
+            sample,
             [groups],
             seed=seed,
             method=self.method,

@@ -87,6 +87,20 @@ def clusters(first, second, search=False):
     return pvalue
 
 
+def rare_value_in_small_clusters(rng, effect):
+    codes = np.repeat(np.arange(60), np.r_[[1] * 15, rng.integers(2, 9, 45)])
+    carriers = rng.random(len(codes)) < 0.07 + 0.7 * effect * (codes < 15)
+    test = MMDTwoSample(random_state=rng, **FEW)
+    return test.fit(carriers[:, None], codes < 15, clusters=codes).pvalue_
+
+
+def spread_with_a_covariate(rng, effect):
+    z, own = rng.normal(size=(2, 100))
+    y = z + 2 * effect * own + rng.normal(size=100) * np.exp(z)
+    test = KernelAssociationTest(random_state=rng, **FEW)
+    return test.fit((z + own)[:, None], y, covariates=z).pvalue_
+
+
 def rare_value_in_clusters(rng, effect):
     codes = np.repeat(np.arange(100), rng.integers(1, 4, 100))
     carriers = rng.random(100) < np.where(np.arange(100) < 12, 0.1 + 0.7 * effect, 0.1)
@@ -193,6 +207,8 @@ CASES = {
     "rare value in clusters": (rare_value_in_clusters, 200),
     "spread with the batch": (spread_with_the_batch, 200),
     "pairs with a covariate": (pairs_with_a_covariate, 200),
+    "rare value in small clusters": (rare_value_in_small_clusters, 200),
+    "spread with a covariate": (spread_with_a_covariate, 200),
     "KSD": (goodness_of_fit(), 200),
     "KSD, pearson3": (goodness_of_fit(method="pearson3"), 200),
     "KSD, frequencies": (goodness_of_fit(n=40, n_components=10), 100),

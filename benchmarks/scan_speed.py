@@ -97,11 +97,10 @@ def real_data():
 
 
 _SCAN = """
-import resource, time, numpy as np
+import time, numpy as np
 from sklearn_kertest import *
 rng = np.random.default_rng(0)
 {data}
-peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 before, start = peak(), time.perf_counter()
 FeatureSetScan({test}, sets, random_state=0).fit(X, y)
 print(time.perf_counter() - start, peak() - before)

@@ -161,19 +161,22 @@ def against_goodpoints():
 
 
 _IN_A_NEW_PROCESS = """
-import resource, time, numpy as np
+import time, numpy as np
 from sklearn_kertest import *
 rng = np.random.default_rng(0)
 X, y, groups = rng.normal(size=({n}, 10)), rng.normal(size={n}), np.arange({n}) % 2
 start = time.perf_counter()
 {call}
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(time.perf_counter() - start, peak())
 """
 
 
 def in_a_new_process(code):
     """The seconds and the peak gigabytes (on Linux) that a script prints."""
-    output = subprocess.check_output([sys.executable, "-c", code], text=True)
+    # Not getrusage, whose peak a new process inherits from this one.
+    status = "open('/proc/self/status').read()"
+    peak = f"def peak(): return int({status}.split('VmHWM:')[1].split()[0])"
+    output = subprocess.check_output([sys.executable, "-c", peak + code], text=True)
     time, kilobytes = map(float, output.split())
     return time, kilobytes * 1024 / 1e9
 

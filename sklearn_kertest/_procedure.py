@@ -21,7 +21,7 @@ from ._engine.gram import Block
 from ._engine.nulls import PermutationNull
 from ._engine.resamplers import Maximum, Refits
 from ._engine.resampling import Resampled, Resampler, resample
-from ._engine.spectral import Eigensystem
+from ._engine.spectral import regularised
 from ._response_design import ResponseDesign
 from ._sample import Sample
 
@@ -244,7 +244,7 @@ class Evaluation:
         assert isinstance(self.design, ResponseDesign)
         gram, regularization = self.bounds[0].gram, self.families[0].regularization
         if np.isfinite(regularization).all():
-            (gram,) = Eigensystem.of(gram, self._whole).grams(regularization)
+            gram = regularised(gram, regularization, self._whole)
         statistic, weights = tails.score_statistic(gram, *self.design.score_model())
         mean, deviation = weights.sum(axis=1), np.sqrt(2 * np.vecdot(weights, weights))
         precision = 1 / np.where(deviation > 0, deviation, np.inf)

@@ -11,7 +11,7 @@ from .arrays import Index
 from .caching import cached_property
 from .gram import Block, Gram
 from .nulls import Null, Statistic
-from .spectral import Eigensystem
+from .spectral import Eigensystem, regularised
 from .storage import DENSE_ROWS, Dense, Factored, Storage, Tiled
 
 _EPSILON32 = float(np.finfo(np.float32).eps)
@@ -50,12 +50,16 @@ class Candidates:
             first += len(numbers)
             plain = np.isinf(np.atleast_2d(values)[0])
             explicit += [(number, gram) for number in numbers[plain]]
-            if not plain.all():
+            if np.count_nonzero(~plain) == 1:
+                explicit.append(
+                    (numbers[~plain][0], regularised(gram, values[..., ~plain], whole))
+                )
+            elif not plain.all():
                 system = Eigensystem.of(gram, whole)
                 explicit += self._regularise(
                     system, values[..., ~plain], numbers[~plain]
                 )
-        self._store(explicit, whole)
+        self._store(sorted(explicit, key=lambda item: item[0]), whole)
         self._order = np.argsort([c for part in self.parts for c in part.candidates])
 
     def _add(
@@ -106,7 +110,7 @@ class Candidates:
 
     def gather(self, compute: Callable[[Statistic], np.ndarray]) -> np.ndarray:
         """Something of each statistic, with the candidates in order on axis 1."""
-        if len(self.parts) == 1 and np.all(np.diff(self._order) > 0):
+        if len(self.parts) == 1:
             return compute(self.parts[0].statistic)
         found = [compute(part.statistic) for part in self.parts]
         return np.concatenate(found, axis=1).take(self._order, axis=1)

@@ -4,6 +4,7 @@ U-centring, He's centring and the projection that removes covariates are all of 
 kind, so each is written once and serves every storage.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +25,18 @@ def contract(vectors: np.ndarray, summaries: np.ndarray) -> np.ndarray:
     """(a, n) vectors against (b, n, sets, candidates): (b, a, sets, candidates)."""
     flat = summaries.reshape(*summaries.shape[:2], -1)
     return (vectors @ flat).reshape(len(flat), len(vectors), *summaries.shape[2:])
+
+
+def _mix(matrix: np.ndarray, summaries: np.ndarray) -> np.ndarray:
+    """(a, b) numbers against (b, ...): (a, ...)."""
+    flat = summaries.reshape(len(summaries), -1)
+    return (matrix @ flat).reshape(len(matrix), *summaries.shape[1:])
+
+
+def _weigh(vectors: np.ndarray, summaries: np.ndarray) -> np.ndarray:
+    """(a, n) vectors against (a, n, sets, candidates): (sets, candidates)."""
+    shape = summaries.shape[2:]
+    return (vectors.ravel() @ summaries.reshape(-1, math.prod(shape))).reshape(shape)
 
 
 def combine(vectors: np.ndarray, summaries: np.ndarray) -> np.ndarray:
@@ -71,18 +84,18 @@ class Form:
         if not len(self.left):
             return products
         products = products + 2 * vectors[:, :, None, None] * self.half_diagonal
-        products -= np.tensordot(vectors @ self.left.T, self.right, axes=1)
+        products -= _mix(vectors @ self.left.T, self.right)
         products -= contract(self.left.T, contract(vectors, self.right).swapaxes(0, 1))
         return products
 
     def at(self, which: slice) -> np.ndarray:
         """``w'Aw`` summed over the probes `which`."""
         vectors = self.probes[which]
-        value = np.tensordot(vectors, self.storage.products[which], axes=2)
+        value = _weigh(vectors, self.storage.products[which])
         squares = (vectors * vectors).sum(axis=0)
         # What multiplies each entry of `right` in the correction.
         loadings = self.left * squares - (self.left @ vectors.T) @ vectors
-        return value + 2 * np.tensordot(loadings, self.right, axes=2)
+        return value + 2 * _weigh(loadings, self.right)
 
     def minus(self, which: slice, right: np.ndarray) -> "Form":
         """Subtract ``LR' + RL'``, where L is the probes `which`."""
@@ -92,7 +105,7 @@ class Form:
         squared_norm = (
             self.squared_norm
             - 4 * total(self.times(which), right)
-            + 2 * total(np.tensordot(left @ left.T, right, axes=1), right)
+            + 2 * total(_mix(left @ left.T, right), right)
             + 2 * total(overlap, overlap.swapaxes(0, 1))
             - 4 * total(half_diagonal, half_diagonal)
         )

@@ -81,7 +81,7 @@ class Null(ABC):
         self.n_rows = weights.shape[1]
         self.energy = float(np.vdot(weights, weights))
         #: The vectors that a storage must multiply: ones, the weights, the basis.
-        self.probes = np.r_[np.ones((1, self.n_rows)), weights]
+        self.probes = np.vstack([np.ones(self.n_rows), weights])
         self.observed = slice(1, len(self.probes))
         if basis is not None:
             self._covariates = self._add_probes(basis)

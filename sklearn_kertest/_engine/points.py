@@ -15,6 +15,7 @@ from .arrays import (
     namespace,
     overwrite,
     row_products,
+    spans,
     take,
     to_device,
     to_host,
@@ -76,12 +77,19 @@ class Points:
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and variance of each column, of shape (n_sets, n_columns)."""
-        xp = namespace(self.values)
-        shares = to_device(np.full((1, self.n_rows), 1 / self.n_rows), self.values)
-        mean = shares @ self.values
-        deviations = self.values - mean
-        variance = shares @ overwrite("square", deviations)
-        return to_host(xp.squeeze(mean, axis=1)), to_host(xp.squeeze(variance, axis=1))
+        mean = to_host(self._column_means(self.values))
+        centre = to_device(mean[:, None, :], self.values)
+        # In pieces, which need no copy of the whole.
+        step = max(64, 2**17 // mean.size)
+        variance = sum(
+            self._column_means(overwrite("square", self.dense(rows) - centre))
+            for rows in spans(0, self.n_rows, step)
+        )
+        return mean, to_host(variance)
+
+    def _column_means(self, values: Array) -> Array:
+        """Sums over some rows, over the number of all."""
+        return to_device(np.full(values.shape[1], 1 / self.n_rows), values) @ values
 
     @cached_property
     def centred(self) -> Array:
@@ -93,7 +101,14 @@ class Points:
         rows = np.linspace(0, self.n_rows - 1, min(self.n_rows, 31)).astype(int)
         middle = len(rows) // 2
         ordered = xp.sort(self.dense(rows if len(rows) < self.n_rows else ALL), axis=1)
-        return self.values - ordered[:, middle : middle + 1, :]
+        centre = ordered[:, middle : middle + 1, :]
+        if self.values.shape[0] == 1 and self.n_rows * self.values.shape[2] > 2**20:
+            # Near the origin at most two digits are at stake: not worth a large copy.
+            offsets = self.dense(rows) - centre
+            spread = xp.sort(row_products(offsets, offsets), axis=1)[0, middle]
+            if xp.sum(centre * centre) < 100 * spread:
+                return self.values
+        return self.values - centre
 
     @cached_property
     def centred_norms(self) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,12 @@ from .tasks import blas_threads, for_each, interruptible
 _FLOAT64_FEATURES = 2**24
 
 
-def decompose(name: str, matrices: Array) -> Any:
+def decompose(name: str, matrices: Array, *others: Array) -> Any:
     """Call a function of the namespace's `linalg`, which may run for minutes."""
-    solve, order = getattr(namespace(matrices).linalg, name), matrices.shape[-1]
+    solve = partial(getattr(namespace(matrices).linalg, name), matrices, *others)
+    order = matrices.shape[-1]
     with blas_threads.lent(order > 300):
-        return (
-            interruptible(lambda: solve(matrices)) if order > 1000 else solve(matrices)
-        )
+        return interruptible(solve) if order > 1000 else solve()
 
 
 def eigh(matrices: Array) -> tuple[np.ndarray, Array]:
@@ -103,16 +103,7 @@ class Eigensystem:
                 lambda rows: cast(take(source, rows, axis=1), "float64") @ rotation,
             )
             return cls(features, values * scale)
-        if gram.factor is not None:
-            gram = Gram.from_factor(gram.factor())
-        matrices = gram.whole("regularization", whole)
-        xp = namespace(matrices)
-        # Subtracting one entry first leaves a constant matrix exactly zero.
-        matrices -= take(take(matrices, np.array([0]), 1), np.array([1]), 2)
-        means = matrices @ to_device(np.full((n, 1), 1 / n), matrices)
-        means -= 0.5 * xp.mean(means, axis=1, keepdims=True)
-        matrices -= means
-        matrices -= means.mT
+        matrices = _doubly_centred(gram, whole)
         values, vectors = eigh(matrices)
         values *= _trace_scale(values, n)
         kept = slice(min(n - 1, int(np.count_nonzero(values == 0, axis=1).min())), n)
@@ -141,3 +132,32 @@ class Eigensystem:
 def _trace_scale(eigenvalues: np.ndarray, n: int) -> np.ndarray:
     trace = eigenvalues.sum(axis=1, keepdims=True)
     return np.divide(n, trace, out=np.zeros_like(trace), where=trace > 0)
+
+
+def _doubly_centred(gram: Gram, whole: Block | None) -> Array:
+    n = gram.n_rows
+    if gram.factor is not None:
+        gram = Gram.from_factor(gram.factor())
+    matrices = gram.whole("regularization", whole)
+    xp = namespace(matrices)
+    # Subtracting one entry first leaves a constant matrix exactly zero.
+    matrices -= take(take(matrices, np.array([0]), 1), np.array([1]), 2)
+    means = matrices @ to_device(np.full((n, 1), 1 / n), matrices)
+    means -= 0.5 * xp.mean(means, axis=1, keepdims=True)
+    matrices -= means
+    matrices -= means.mT
+    return matrices
+
+
+def regularised(gram: Gram, regularization: np.ndarray, whole: Block | None) -> Gram:
+    """``K − K(nγI + K)⁻¹K`` for one γ in each set, which needs no eigenvectors."""
+    if gram.factor is not None and gram.rank < gram.n_rows:
+        return Eigensystem.of(gram).grams(regularization)[0]
+    n, matrices = gram.n_rows, _doubly_centred(gram, whole)
+    diagonal = to_host(namespace(matrices).linalg.diagonal(matrices))
+    matrices *= to_device(_trace_scale(diagonal, n)[..., None], matrices)
+    ridge = to_device(n * regularization.reshape(-1, 1, 1), matrices)
+    shifted = matrices + ridge * to_device(np.eye(n), matrices)
+    matrices = decompose("solve", shifted, matrices)
+    matrices = (matrices + matrices.mT) * (ridge / 2)
+    return Gram(n, lambda at: take(take(matrices, at.rows, 1), at.columns, 2) * 1.0)

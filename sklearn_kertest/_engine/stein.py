@@ -9,6 +9,7 @@ On R^d, C is the identity and s is minus the gradient of the log density.
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -27,7 +28,7 @@ from .arrays import (
 )
 from .gram import Block, Gram
 from .points import Points, offset_products
-from .tasks import for_each
+from .tasks import map_threads
 
 
 class SteinGeometry:
@@ -129,27 +130,34 @@ def spectral_stein_gram(
     xp = namespace(drift)
     omega = profile.frequencies(n_frequencies, mapped.shape[1], rng)
     lifted = omega if geometry.lift is None else omega @ geometry.lift
-    ends = np.r_[0, np.cumsum(sizes)]
+    starts = np.cumsum(sizes) - sizes
+
+    def add_up(runs: slice, frequencies: Array, lifted: np.ndarray) -> np.ndarray:
+        """The sum of φ over each of some runs: (runs, 2, frequencies, d)."""
+        total: Array = 0.0
+        for places in spans(0, sizes[runs].max(), 2048):
+            # Runs are padded to one length with rows that count for nothing.
+            place = np.arange(places.start, places.stop)
+            real = place < sizes[runs, None]
+            rows = (starts[runs, None] + place * real).ravel()
+            x, s = (
+                xp.reshape(take(a, rows), (*real.shape, -1)) for a in (mapped, drift)
+            )
+            # Single precision is ample for a phase, and its sine far quicker.
+            phase = cast(frequencies @ x.mT, "float32")
+            waves = cast(xp.concat([xp.cos(phase), xp.sin(phase)], axis=1), "float64")
+            counted = to_device(real[..., None], s, "float64")
+            sums = to_host(waves @ xp.concat([counted, s * counted], axis=-1))
+            total = total + sums.reshape(len(real), 2, len(lifted), -1)
+        return total[:, ::-1, :, :1] * [[[-1]], [[1]]] * lifted - total[..., 1:]
+
     matrix = np.zeros((len(sizes), len(sizes)))
+    groups = spans(0, len(sizes), 1024 // sizes.max())
     for some in spans(0, n_frequencies, 2**22 // (len(sizes) * drift.shape[1])):
         frequencies = to_device(omega[some], drift)
-        features = np.zeros((len(sizes), 2, *lifted[some].shape))
-
-        def add_up(
-            run: int,
-            frequencies: Array = frequencies,
-            features: np.ndarray = features,
-            lifted: np.ndarray = lifted[some],
-        ) -> None:
-            for rows in spans(ends[run], ends[run + 1], 2048):
-                # Single precision is ample for a phase, and its sine far quicker.
-                phase = cast(frequencies @ mapped[rows, :].mT, "float32")
-                waves = cast(xp.stack([xp.cos(phase), xp.sin(phase)]), "float64")
-                cosine, sine = to_host(xp.sum(waves, axis=-1))[..., None]
-                features[run] += np.stack([-sine, cosine]) * lifted
-                features[run] -= to_host(waves @ drift[rows, :])
-
-        for_each(add_up, range(len(sizes)), label="features")
-        flat = features.reshape(len(sizes), -1)
+        work = partial(add_up, frequencies=frequencies, lifted=lifted[some])
+        flat = np.concatenate(map_threads(work, groups, "features")).reshape(
+            len(sizes), -1
+        )
         matrix += flat @ flat.T / n_frequencies
     return Gram.from_matrix(matrix)

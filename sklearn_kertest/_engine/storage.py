@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from .arrays import (
     ALL,
@@ -33,7 +34,7 @@ from .arrays import (
 from .caching import cached_property
 from .gram import Block, Gram
 from .spectral import cross_products
-from .tasks import for_each
+from .tasks import for_each, map_threads
 
 # Up to this many rows a matrix is kept whole.
 DENSE_ROWS = 256
@@ -107,6 +108,17 @@ def _bilinear(matrices: Array, left: Array, right: Array) -> np.ndarray:
     return to_host(total).T.reshape(*batch, -1)
 
 
+def _pair_products(weights: np.ndarray) -> np.ndarray:
+    """``w_i·w_j`` for the pairs 1, 2, ... rows apart on a circle: (pairs, draws)."""
+    _, n_draws, n = weights.shape
+    twice = np.tile(weights.mT, (1, 2, 1)).reshape(len(weights), -1)
+    shifted = sliding_window_view(twice, n * n_draws, axis=1)[:, ::n_draws]
+    products = shifted[0, 0] * shifted[0, 1 : n // 2 + 1]
+    for column in shifted[1:]:
+        products += column[0] * column[1 : n // 2 + 1]
+    return products.reshape(-1, n_draws)[: n * (n - 1) // 2]
+
+
 class Dense(Storage):
     """Whole matrices, for few rows."""
 
@@ -135,16 +147,14 @@ class Dense(Storage):
         self.squared_norm = squared_norms(matrices)
         self.magnitude = _magnitude(self.squared_norm, self.diagonal)
 
-    @cached_property
-    def _upper(self) -> tuple[np.ndarray, ...]:
-        return np.nonzero(~np.tri(self.matrices.shape[-1], dtype=bool))
-
     def _triangles(self, sets: Index, dtype: str) -> Array:
+        """Each pair of rows once, in the order of `_pair_products`."""
         matrices = take(self.matrices, sets)
+        n = matrices.shape[-1]
         flat = namespace(matrices).reshape(matrices, (*matrices.shape[:2], -1))
-        rows, columns = self._upper
-        upper = take(flat, rows * matrices.shape[-1] + columns, axis=2)
-        return _scaled(upper, self.magnitude[sets] / 2, dtype)
+        gaps, rows = np.arange(1, n // 2 + 1)[:, None], np.arange(n)
+        positions = (rows * n + (rows + gaps) % n).ravel()[: n * (n - 1) // 2]
+        return _scaled(take(flat, positions, axis=2), self.magnitude[sets] / 2, dtype)
 
     @cached_property
     def _float32_triangles(self) -> Array:
@@ -155,8 +165,14 @@ class Dense(Storage):
         magnitude = self.magnitude[sets]
         if magnitude.size < 40:
             matrices = _scaled(take(self.matrices, sets), magnitude, dtype)
-            weights = to_device(weights, matrices)
-            return _bilinear(matrices, weights, weights)
+            weights, half = to_device(weights, matrices), weights.shape[2] // 2
+            if half < 64:
+                return _bilinear(matrices, weights, weights)
+            # By symmetry, one of the four quarters need not be multiplied.
+            top, bottom = weights[..., :half], weights[..., half:]
+            matrices[..., :half, half:] *= 2
+            upper = _bilinear(matrices[..., :half, :], top, weights)
+            return upper + _bilinear(matrices[..., half:, half:], bottom, bottom)
         # Many matrices repay forming each w_i·w_j once: all of them against all draws
         # is then a single product over the upper triangles.
         triangles = (
@@ -165,14 +181,10 @@ class Dense(Storage):
             else self._triangles(sets, dtype)
         )
         triangles = xp.reshape(triangles, (magnitude.size, -1))
-        rows, columns = self._upper
         values = []
-        for draws in spans(0, weights.shape[1], max(128, 2**18 // len(rows))):
-            pairs = 0
-            for column in weights:
-                by_row = to_device(column[draws].T.copy(), triangles)
-                pairs = pairs + take(by_row, rows) * take(by_row, columns)
-            values.append(to_host(triangles @ pairs))
+        for draws in spans(0, weights.shape[1], max(128, 2**18 // triangles.shape[1])):
+            pairs = _pair_products(weights[:, draws])
+            values.append(to_host(triangles @ to_device(pairs, triangles)))
         joined = values[0] if len(values) == 1 else np.concatenate(values, axis=1)
         return joined.reshape(*magnitude.shape, -1)
 
@@ -222,7 +234,9 @@ class Tiled(Storage):
 
     def _cut(self, n: int) -> list[tuple[slice, slice]]:
         # Tiles fit in a processor's cache. A GPU wants far larger ones.
-        height, width = (256, 1024) if self._on_host else (4096, 8192)
+        height, width = (
+            (256 if n <= 4096 else 512, 1024) if self._on_host else (4096, 8192)
+        )
         width = max(64, min(width, memory_budget() // (32 * height * self._scale.size)))
         return [
             (rows, columns)
@@ -410,7 +424,16 @@ class Factored(Storage):
 
 def diagonal_form(diagonals: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """``Σ d_i w_i²`` for diagonals of shape (n_rows, n_sets, n_candidates)."""
-    squares = np.einsum("qbn,qbn->bn", weights, weights)
     flat = diagonals.reshape(len(diagonals), math.prod(diagonals.shape[1:]))
-    values = flat.T.astype(weights.dtype) @ squares.T
+    flat = flat.astype(weights.dtype)
+
+    def some(draws: slice) -> np.ndarray:
+        part = weights[:, draws]
+        squares = (
+            part[0] ** 2 if len(part) == 1 else np.einsum("qbn,qbn->bn", part, part)
+        )
+        return flat.T @ squares.T
+
+    pieces = spans(0, weights.shape[1], max(16, 2**19 // weights[:, 0].size))
+    values = some(ALL) if len(pieces) == 1 else np.hstack(map_threads(some, pieces))
     return values.reshape(*diagonals.shape[1:], -1)

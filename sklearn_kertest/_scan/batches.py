@@ -79,13 +79,18 @@ class BatchRunner:
     def _capacity(self, width: int) -> int:
         """Enough sets to share the resamples, and few enough for the memory."""
         n, tests = self.sample.n_rows, self.procedure.tests
-        numbers = n * (width + 4 * self.procedure.n_candidates)
+        # About how many float64 numbers one set keeps alive.
+        numbers = n * 8 * self.procedure.n_candidates
         for test in tests:
-            rank = width if isinstance(test.kernel, Linear) else test.n_components
-            numbers += n * (n if n <= DENSE_ROWS or rank is None else min(rank, n))
-        return max(
-            1, min(max(256, 2**20 // numbers), memory_budget() // (24 * numbers))
-        )
+            linear = isinstance(test.kernel, Linear)
+            rank = width if linear else test.n_components
+            numbers += n * width * (1 if linear else 3)
+            numbers += (
+                3 * n * n if n <= DENSE_ROWS or rank is None else n * min(rank, n)
+            )
+        # At least two batches of any real work, since each has one thread.
+        wanted = max(2**22 // numbers, min(200, -(-len(self.sets.sizes) // 2)))
+        return max(1, min(wanted, memory_budget() // (8 * numbers)))
 
     def _gather(self, batch: np.ndarray, columns: np.ndarray) -> Sample:
         matrix, sizes = self._matrix, self.sets.sizes[batch]

@@ -84,7 +84,7 @@ class BatchRunner:
         for test in tests:
             linear = isinstance(test.kernel, Linear)
             rank = width if linear else test.n_components
-            numbers += n * width * (1 if linear else 3)
+            numbers += n * width * (2 if linear else 3)
             numbers += (
                 3 * n * n if n <= DENSE_ROWS or rank is None else n * min(rank, n)
             )

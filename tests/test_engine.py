@@ -245,3 +245,26 @@ def test_an_interrupt_drops_the_queued_work_and_restores_blas():
     assert len(started) < 1000
     KernelAssociationTest().fit(np.eye(300), np.arange(300))
     assert threadpool_info() == before
+
+
+def test_a_failure_stops_the_task_beside_it():
+    steps, stopped = [], threading.Event()
+
+    def step(number):
+        steps.append(number)
+        threading.Event().wait(0.01)
+
+    def work(item):
+        if item == 0:
+            threading.Event().wait(0.1)
+            raise ValueError("first task")
+        try:
+            for_each(step, range(500))
+        finally:
+            stopped.set()
+
+    with pytest.raises(ValueError, match="first task"):
+        for_each(work, [0, 1])
+    if steps:  # With one thread, the second task never starts.
+        assert stopped.wait(10)
+    assert len(steps) < 500

@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TypeVar
@@ -20,6 +20,8 @@ Result = TypeVar("Result")
 # One pool at a time has the cores; work inside it, or beside it, runs in its thread.
 _pool_lock = threading.Lock()
 _verbose = ContextVar("verbose", default=False)
+# In a pool's thread, tells a long task that nobody waits for its result any more.
+_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
 
 class _BlasThreads:
@@ -118,17 +120,20 @@ def for_each(
 
     NumPy runs elementwise work on one core, so whole tasks are spread over threads
     instead of BLAS calls. Few tasks are queued, which bounds memory and lets
-    Ctrl-C through.
+    Ctrl-C through; a running task stops at its own next call of this function.
     """
-    config = get_config()
+    config, over = get_config(), threading.Event()
 
     def run(item: Item) -> Result:
+        _abandoned.set(over)
         with config_context(**config):
             return function(item)
 
     with _cores(len(items) > 1) as n_threads, progress(label, len(items)) as advance:
         if n_threads == 1:
             for item in items:
+                if (abandoned := _abandoned.get()) is not None and abandoned.is_set():
+                    raise CancelledError
                 collect(item, function(item))
                 advance(1)
             return
@@ -143,6 +148,7 @@ def for_each(
                 collect(item, queued.popleft().result())
                 advance(1)
         finally:
+            over.set()
             pool.shutdown(wait=False, cancel_futures=True)
 
 

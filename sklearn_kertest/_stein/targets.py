@@ -85,6 +85,8 @@ def evaluate_target(
 def describe_target(distribution: Any, has_gradients: bool) -> str:
     if distribution is None:
         return "given by its gradients" if has_gradients else "standard normal"
+    if isinstance(distribution, GaussianMixture) and distribution.n_components == 1:
+        return "any normal distribution, fitted to the rows"
     if isinstance(distribution, GaussianMixture):
         return (
             f"any mixture of {distribution.n_components} Gaussians, fitted to the rows"

@@ -1,6 +1,7 @@
 """The engine's storages, draws and stopping rule."""
 
 import _thread
+import signal
 import threading
 
 import numpy as np
@@ -231,7 +232,15 @@ def test_the_tail_stops_at_one_over_the_arrangements(rng):
     assert 1 / 167960 <= test.pvalue_ <= 1 / 200
 
 
-def test_an_interrupt_drops_the_queued_work_and_restores_blas():
+@pytest.fixture
+def interrupts():
+    """A process that was started in the background ignores Ctrl-C."""
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, handler)
+
+
+def test_an_interrupt_drops_the_queued_work_and_restores_blas(interrupts):
     before, started = threadpool_info(), []
 
     def work(item):
@@ -241,7 +250,7 @@ def test_an_interrupt_drops_the_queued_work_and_restores_blas():
         threading.Event().wait(0.01)
 
     with pytest.raises(KeyboardInterrupt):
-        for_each(work, range(100_000))
+        for_each(work, range(2000))
     assert len(started) < 1000
     KernelAssociationTest().fit(np.eye(300), np.arange(300))
     assert threadpool_info() == before

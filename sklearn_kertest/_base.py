@@ -223,21 +223,16 @@ class BaseKernelTest(KernelMixin, metaclass=ABCMeta):
         given = ", given the covariates" if "covariates" in self._required else ""
         n_resamples = len(getattr(self, "null_distribution_", ()))
         verdict = "rejected" if self.reject_ else "not rejected"
+        setting = [("Data", rows), ("Kernel", _summary.describe(self.kernel_, 110))]
+        if np.isfinite(regularization := self._regularization()):
+            setting.append(("Regularization", f"{regularization:g}"))
+        pvalue = _summary.pvalue_text(self.pvalue_, self.pvalue_method_, n_resamples)
         return [
             ("Null hypothesis", self._hypothesis + given),
-            ("Data", rows),
-            ("Kernel", _summary.describe(self.kernel_, 110)),
-            *(
-                [("Regularization", f"{gamma:g}")]
-                if np.isfinite(gamma := self._regularization())
-                else []
-            ),
+            *setting,
             (self._statistic_name, f"{self.statistic_:.4g}"),
             ("Signal to noise", f"{self.snr_:.3g}"),
-            (
-                "p-value",
-                _summary.pvalue_text(self.pvalue_, self.pvalue_method_, n_resamples),
-            ),
+            ("p-value", pvalue),
             ("Decision", f"null hypothesis {verdict} at level {self.alpha:g}"),
         ]
 

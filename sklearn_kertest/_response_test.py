@@ -88,7 +88,7 @@ class BaseResponseTest(BaseKernelTest):
         """Observe all groups alike: curves rebuilt from fewer points are smoother."""
         if design.classes is None or not self._reconstructs(estimators):
             return sample
-        if sample.is_sparse or sample.columns is not None or is_finite(sample.values):
+        if sample.is_sparse or is_finite(sample.values):
             return sample
         curves = to_host(sample.matrix()).copy()
         rows = slice(None) if design.rows is None else design.rows

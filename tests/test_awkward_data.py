@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_kertest import (
+    FeatureSetScan,
     KernelAssociationTest,
     KernelSearchCV,
     KSDGoodnessOfFit,
@@ -120,3 +121,14 @@ def test_a_length_scale_far_too_small_is_named(rng):
             rng.normal(0, 5, (30, 50)), np.arange(30) % 2
         )
     assert test.pvalue_ == 1
+
+
+def test_a_scan_evens_out_the_gaps_as_the_test_does():
+    X, y = make_higher_order(
+        15, delta=0, n_observed=(8, 30), noise=0.1, grid=40, random_state=0
+    )
+    test = MMDTwoSample(
+        Gaussian(transform=GPReconstruction()), n_resamples=99, random_state=0
+    )
+    scan = FeatureSetScan(test, {"all": np.arange(40)}).fit(X, y)
+    assert scan.results_["snr"][0] == approx(test.fit(X, y).snr_)

@@ -161,6 +161,7 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             # A kernel's transform may fill in what is missing; if not, it says so
             # itself.
             sample.check_finite(allow_nan=any(map(_has_transform, procedure.tests)))
+            sample = test._comparable(sample, procedure.design, procedure.tests)
             if not procedure.design.null.energy:
                 warnings.warn("y is constant, so every p-value is 1.", stacklevel=2)
 

@@ -1,13 +1,19 @@
 """Kernel hypothesis tests as scikit-learn estimators."""
 
-from . import datasets, distributions, functional, io, kernels, metrics, multitest, plot
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from . import datasets, distributions, functional, io, kernels, metrics, multitest
 from ._association import KernelAssociationTest
 from ._depth import KernelDepth
 from ._goodness_of_fit import KSDGoodnessOfFit
-from ._scan import FeatureSetScan, kernel_association
 from ._search import KernelSearchCV
 from ._stacking import stack_samples
 from ._two_sample import MMDTwoSample
+
+if TYPE_CHECKING:
+    from . import plot
+    from ._scan import FeatureSetScan, kernel_association
 
 __version__ = "0.1.0"
 
@@ -29,3 +35,16 @@ __all__ = [
     "plot",
     "stack_samples",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # These need sklearn.feature_selection, which imports much of scikit-learn.
+    if name == "plot":
+        return importlib.import_module(".plot", __name__)
+    if name in ("FeatureSetScan", "kernel_association"):
+        return getattr(importlib.import_module("._scan", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

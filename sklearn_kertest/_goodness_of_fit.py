@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.mixture import GaussianMixture
 
 from ._base import BaseKernelTest, metadata_requests
 from ._binding import Binder, Bound, unit_scaler
@@ -19,7 +18,12 @@ from ._engine.stein import spectral_stein_gram, stein_gram
 from ._sample import Sample, read_sample
 from ._stein.binding import SteinBinder
 from ._stein.design import SteinDesign, chain_blocks
-from ._stein.targets import check_gradients, describe_target, evaluate_target
+from ._stein.targets import (
+    check_gradients,
+    describe_target,
+    evaluate_target,
+    is_mixture,
+)
 from .distributions import Measure
 from .kernels import IMQ
 
@@ -222,7 +226,7 @@ class KSDGoodnessOfFit(BaseKernelTest):
 
     @property
     def _is_family(self) -> bool:
-        return isinstance(self.distribution, GaussianMixture)
+        return is_mixture(self.distribution)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

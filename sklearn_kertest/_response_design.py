@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy import special
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 
 from ._clustering import by_cluster
 from ._columns import Column, check_few_classes, indicators, read_columns, read_labels
@@ -193,6 +192,8 @@ class ResponseDesign(Design):
 
     def _probabilities(self, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The classes, and their probabilities under a logistic model on `basis`."""
+        from sklearn.linear_model import LogisticRegression  # Slow to import.
+
         assert self.classes is not None
         self._residuals(self.columns, basis)
         classes = np.unique(self.classes, return_inverse=True)[1]

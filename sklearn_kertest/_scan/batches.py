@@ -41,10 +41,12 @@ class _Batch:
 
     procedure: Callable[[Sample, Request], Outcome]
     request: Request
-    sample: Sample
+    #: With its rows last. Pickling may reorder a transposed array, and so its sums.
+    transposed: Sample
 
     def run(self) -> tuple[Outcome, np.ndarray | None, Joint | None]:
-        outcome = self.procedure(self.sample, self.request)
+        sample = replace(self.transposed, values=self.transposed.values.mT)
+        outcome = self.procedure(sample, self.request)
         resampled, outcome.resampled = outcome.resampled, None
         if not self.request.complete:
             return outcome, None, None
@@ -95,9 +97,9 @@ class BatchRunner:
     def _gather(self, batch: np.ndarray, columns: np.ndarray) -> Sample:
         matrix, sizes = self._matrix, self.sets.sizes[batch]
         if self.sample.is_sparse:
-            rows: Array = matrix[:, columns.ravel()].T.toarray()
+            rows: Array = matrix[:, columns.ravel()].T.toarray(order="C")
         elif isinstance(matrix, np.ndarray):
-            rows = matrix.T[columns.ravel()]
+            rows = np.ascontiguousarray(matrix.T[columns.ravel()])
         else:
             rows = take(matrix.mT, columns.ravel())
         stacked = namespace(rows).reshape(cast(rows, "float64"), (*columns.shape, -1))
@@ -106,9 +108,7 @@ class BatchRunner:
             stacked[~real] = 0
         else:
             stacked *= to_device(real[..., None], stacked, "float64")
-        return replace(
-            self.sample, values=stacked.mT, n_features=sizes, columns=columns
-        )
+        return replace(self.sample, values=stacked, n_features=sizes, columns=columns)
 
     def run(
         self, chosen: np.ndarray, request: Request, label: str

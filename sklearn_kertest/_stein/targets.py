@@ -7,7 +7,6 @@ import numpy as np
 from scipy import linalg, special, stats
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.mixture import GaussianMixture
 
 from .._engine.arrays import Array, to_device, to_host
 from .._grid import grid_from_names
@@ -34,6 +33,14 @@ class Target:
     distribution: Any
 
 
+def is_mixture(distribution: Any) -> bool:
+    if not hasattr(distribution, "covariance_type"):
+        return False
+    from sklearn.mixture import GaussianMixture  # Slow to import.
+
+    return isinstance(distribution, GaussianMixture)
+
+
 def evaluate_target(
     distribution: Any, sample: Sample, gradients: Array | None, seed: int
 ) -> Target:
@@ -44,7 +51,7 @@ def evaluate_target(
         return Target(sample, -gradients, None)
     if distribution is None:
         return Target(sample, X, None)
-    if isinstance(distribution, GaussianMixture):
+    if is_mixture(distribution):
         mixture = clone(distribution)
         if mixture.random_state is None:
             mixture.set_params(random_state=seed)
@@ -56,7 +63,7 @@ def evaluate_target(
 
     if isinstance(distribution, Measure):
         drift = _measure_drift(distribution, sample)
-    elif isinstance(getattr(distribution, "estimator", None), GaussianMixture):
+    elif is_mixture(getattr(distribution, "estimator", None)):
         drift = _mixture_drift(distribution.estimator, sample)
     elif (family := _scipy_name(distribution)) in (
         "multivariate_normal",
@@ -85,9 +92,9 @@ def evaluate_target(
 def describe_target(distribution: Any, has_gradients: bool) -> str:
     if distribution is None:
         return "given by its gradients" if has_gradients else "standard normal"
-    if isinstance(distribution, GaussianMixture) and distribution.n_components == 1:
+    if is_mixture(distribution) and distribution.n_components == 1:
         return "any normal distribution, fitted to the rows"
-    if isinstance(distribution, GaussianMixture):
+    if is_mixture(distribution):
         return (
             f"any mixture of {distribution.n_components} Gaussians, fitted to the rows"
         )
@@ -197,7 +204,7 @@ def _elliptical_drift(distribution: Any, family: str, X: np.ndarray) -> np.ndarr
     return drift
 
 
-def _mixture_drift(mixture: GaussianMixture, sample: Sample) -> np.ndarray:
+def _mixture_drift(mixture: Any, sample: Sample) -> np.ndarray:
     X = to_host(sample.matrix())
     named = hasattr(mixture, "feature_names_in_")
     shares = mixture.predict_proba(sample.as_given(X) if named else X)

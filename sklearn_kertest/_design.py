@@ -5,7 +5,7 @@ clusters of rows, that are independent of each other.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import ClassVar, TypeVar
 
 import numpy as np
@@ -78,10 +78,9 @@ class Design(ABC):
             chosen[units] = True
             positions = np.flatnonzero(np.repeat(chosen, self.sizes))
         changes = {
-            field.name: value[units]
-            for field in fields(self)
-            if field.name in self._per_unit
-            and (value := getattr(self, field.name)) is not None
+            name: value[units]
+            for name in self._per_unit
+            if (value := getattr(self, name)) is not None
         }
         rows = positions if self.rows is None else self.rows[positions]
         return replace(self, n_units=len(units), rows=rows, is_part=True, **changes)

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from ._binding import Binder, is_precomputed
-from ._engine.arrays import Array, namespace, spans, to_device
+from ._engine.arrays import Array, concat_rows, spans, to_device
 from ._engine.gram import Block
 from ._engine.tasks import map_threads
 from ._sample import Sample, as_matrix, read_sample
@@ -41,11 +40,7 @@ class Embedding:
             return matrix @ to_device(self.weights, matrix)
         new = read_sample(estimator, X, reset=False)
         # New rows go first, so that an error about one of them gives its own number.
-        parts = [new.matrix(), self.sample.matrix()]
-        if any(map(sparse.issparse, parts)):
-            both = sparse.vstack(list(map(sparse.csr_matrix, parts)), format="csr")
-        else:
-            both = namespace(parts[0]).concat(parts, axis=0)
+        both = concat_rows([new.matrix(), self.sample.matrix()])
         gram = Binder(self.sample.with_matrix(both)).bind(self.kernel).gram
         weights, first = to_device(self.weights, both), new.n_rows
 
@@ -56,6 +51,4 @@ class Embedding:
                 for known in spans(first, first + n_known, 1024)
             )
 
-        return namespace(both).concat(
-            map_threads(evaluate, spans(0, first, 256)), axis=0
-        )
+        return concat_rows(map_threads(evaluate, spans(0, first, 256)))

@@ -169,11 +169,9 @@ class Evaluation:
         if method in ("satterthwaite", "normal"):
             return self._he(method)
         outcome = self.describe()
-        tail = self.candidates.pearson_tail(
-            np.arange(len(outcome.snr)), outcome.snr[:, None]
-        )
+        tail = self.candidates.pearson_tail(np.arange(len(outcome.snr)), outcome.snr)
         assert tail is not None
-        return outcome.with_pvalue(tail[:, 0], method)
+        return outcome.with_pvalue(tail, method)
 
     def resample(
         self,
@@ -245,7 +243,7 @@ class Evaluation:
         gram, regularization = self.bounds[0].gram, self.families[0].regularization
         if np.isfinite(regularization).all():
             gram = regularised(gram, regularization, self._whole)
-        statistic, weights = tails.score_statistic(gram, *self.design.score_model())
+        statistic, weights = tails.score_statistic(gram, *self.design.score_model)
         mean, deviation = weights.sum(axis=1), np.sqrt(2 * np.vecdot(weights, weights))
         precision = 1 / np.where(deviation > 0, deviation, np.inf)
         outcome = Outcome(

@@ -27,12 +27,12 @@ class _NoResidualError(ValueError):
     """The covariates explain the response fully."""
 
 
-def _principal(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Directions that combine `rows` into orthogonal ones, and the norms of those."""
+def _principal(rows: np.ndarray) -> np.ndarray:
+    """Directions that combine `rows` into orthogonal ones."""
     directions, norms, _ = np.linalg.svd(rows, full_matrices=False)
     # Leave out what collinear columns would add in rounding, even of float32.
     kept = norms > 1e-7 * norms[:1]
-    return directions[:, kept].T, norms[kept]
+    return directions[:, kept].T
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,10 +101,8 @@ class ResponseDesign(Design):
     def deal(self, n_parts: int, rng: np.random.Generator, blind: bool) -> np.ndarray:
         """Share out each class evenly, within each stratum."""
         keys: list[np.ndarray] = [rng.random(self.n_units)]
-        if self.strata is not None:
-            _, strata, sizes = np.unique(
-                self.strata, return_inverse=True, return_counts=True
-            )
+        if (strata := self._strata) is not None:
+            sizes = np.bincount(strata)
             if np.median(sizes) < 4 * n_parts <= len(sizes):
                 # Split up, small strata would leave nothing to permute.
                 return (rng.permutation(len(sizes)) % n_parts)[strata]
@@ -158,7 +156,7 @@ class ResponseDesign(Design):
         intercept = np.full((1, self.n_units), self.n_units**-0.5)
         if not rows.any():
             return intercept
-        return np.linalg.qr(np.r_[intercept, _principal(rows)[0] @ rows].T)[0].T
+        return np.linalg.qr(np.r_[intercept, _principal(rows) @ rows].T)[0].T
 
     def _basis_with_strata(self, logistic: bool) -> np.ndarray:
         """For nulls that do not permute, to which strata are one more covariate."""
@@ -210,6 +208,7 @@ class ResponseDesign(Design):
             raise self._no_residual()
         return classes, fitted
 
+    @cached_property
     def score_model(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The residuals, variances and covariates of SKAT's null model."""
         basis, n = self._basis(self._adjusted_for), self.n_units
@@ -254,7 +253,7 @@ class ResponseDesign(Design):
             weights = self._residuals(weights, basis)
         if len(weights) > 1 and weights.any():
             # The same ZZ' from fewer columns. einsum keeps equal rows equal.
-            weights = np.einsum("kq,qn->kn", _principal(weights)[0], weights)
+            weights = np.einsum("kq,qn->kn", _principal(weights), weights)
         if self.signs:
             return SignNull(self.n_units, seed, weights, basis)
         if basis is None and self._can_bin(weights[0], strata):

@@ -3,9 +3,8 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from ._engine.arrays import is_on_host, namespace
+from ._engine.arrays import concat_rows, is_on_host
 from ._validation import column_labels
 
 
@@ -62,9 +61,7 @@ def stack_samples(*samples: Any) -> tuple[Any, np.ndarray]:
         raise ValueError(
             f"The samples must have the same columns; got shapes {shapes}."
         )
-    if any(map(sparse.issparse, parts)):
-        return sparse.vstack(list(map(sparse.csr_array, parts)), format="csr"), y
-    return namespace(parts[0]).concat(parts, axis=0), y
+    return concat_rows(parts), y
 
 
 def _in_order_of(first: Any, part: Any, number: int) -> Any:

@@ -30,12 +30,19 @@ def check_option(value: Any, name: str, options: Collection[str]) -> None:
         raise ValueError(f"{name} must be one of {listed}; got {value!r}.")
 
 
+def check_rng(random_state: Any) -> np.random.RandomState | np.random.Generator:
+    """scikit-learn's `check_random_state`, which also lets a Generator through."""
+    if isinstance(random_state, np.random.Generator):
+        return random_state
+    return check_random_state(random_state)
+
+
 def draw_seed(*random_states: Any) -> int:
     """One integer from the first of nested estimators' random states that is set."""
-    state = next((state for state in random_states if state is not None), None)
-    if isinstance(state, np.random.Generator):
-        return int(state.integers(2**31))
-    return int(check_random_state(state).randint(2**31 - 1))
+    rng = check_rng(next((state for state in random_states if state is not None), None))
+    if isinstance(rng, np.random.Generator):
+        return int(rng.integers(2**31))
+    return int(rng.randint(2**31 - 1))
 
 
 @contextmanager

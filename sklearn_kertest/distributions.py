@@ -16,9 +16,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process.kernels import Kernel
-from sklearn.utils import check_array, check_random_state, check_scalar
+from sklearn.utils import check_array, check_scalar
 
 from ._grid import check_grid, quadrature_weights
+from ._validation import check_rng
 
 __all__ = [
     "BrownianBridge",
@@ -31,12 +32,6 @@ __all__ = [
 
 _Seed = int | np.random.RandomState | np.random.Generator | None
 _OnCurves = Callable[[np.ndarray], ArrayLike]
-
-
-def _check_rng(random_state: _Seed) -> np.random.RandomState | np.random.Generator:
-    if isinstance(random_state, np.random.Generator):
-        return random_state
-    return check_random_state(random_state)
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -196,7 +191,7 @@ class GaussianMeasure(Measure):
     def sample(self, n_samples: int, random_state: _Seed = None) -> np.ndarray:
         check_scalar(n_samples, "n_samples", Integral, min_val=1)
         factor = self._factor()
-        normal = _check_rng(random_state).standard_normal((n_samples, len(factor)))
+        normal = check_rng(random_state).standard_normal((n_samples, len(factor)))
         return self.mean + normal @ factor
 
     def _factor(self) -> np.ndarray:
@@ -407,7 +402,7 @@ class GibbsMeasure(Measure):
             max_val=1,
             include_boundaries="right",
         )
-        rng = _check_rng(random_state)
+        rng = check_rng(random_state)
         mean, factor = self.base.mean, step_size * self.base._factor()
         X = self.base.sample(n_samples, rng)
         energy = self._energy(X)

@@ -23,12 +23,20 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn.base import clone
 from sklearn.gaussian_process.kernels import Hyperparameter, Kernel
 from sklearn.metrics.pairwise import check_pairwise_arrays
 
-from ._engine.arrays import ALL, Array, decay, namespace, overwrite, reciprocal, spans
+from ._engine.arrays import (
+    ALL,
+    Array,
+    concat_rows,
+    decay,
+    namespace,
+    overwrite,
+    reciprocal,
+    spans,
+)
 from ._engine.points import Pairs, Points, make_points
 from ._validation import check_number, column_labels, same_value, weights_by_column
 
@@ -111,10 +119,7 @@ class _BaseKernel(Kernel):
             fitted = clone(self.transform).fit(X if Y is None else Y, None)
             X, Y = fitted.transform(X), None if Y is None else fitted.transform(Y)
         left, right = check_pairwise_arrays(X, Y, dtype=np.float64)
-        rows = left
-        if Y is not None:
-            is_sparse = sparse.issparse(left) or sparse.issparse(right)
-            rows = (sparse.vstack if is_sparse else np.vstack)([left, right])
+        rows = left if Y is None else concat_rows([left, right])
         return self._prepare(make_points(rows), labels), left.shape[0]
 
     def diag(self, X: ArrayLike) -> np.ndarray:

@@ -67,6 +67,13 @@ def stack(arrays: Sequence[Array], axis: int) -> Array:
     return xp.stack(list(arrays), axis=axis)
 
 
+def concat_rows(matrices: Sequence[Array]) -> Array:
+    """Matrices one under another; sparse if any of them is."""
+    if any(map(sparse.issparse, matrices)):
+        return sparse.vstack(list(map(sparse.csr_array, matrices)), format="csr")
+    return namespace(matrices[0]).concat(list(matrices), axis=0)
+
+
 def overwrite(function: str, array: Array, *args: float) -> Array:
     """Apply an elementwise function to an array that is no longer needed."""
     if isinstance(array, np.ndarray):

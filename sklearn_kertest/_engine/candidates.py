@@ -72,8 +72,7 @@ class Candidates:
         self, system: Eigensystem, values: np.ndarray, numbers: np.ndarray
     ) -> list[tuple[int, Gram]]:
         """Share the eigenvectors among the values, unless matrices cost less."""
-        n = self.null.n_rows
-        if len(numbers) <= (4 if n <= DENSE_ROWS else 1):
+        if len(numbers) <= 4 and self.null.n_rows <= DENSE_ROWS:
             return list(zip(numbers, system.grams(values), strict=True))
         spectra, probes = system.shrinkage(values), self.null.probes
         storage = Factored(system.features, spectra, probes, system.eigenvalues)
@@ -128,15 +127,15 @@ class Candidates:
         return self.gather(lambda statistic: statistic.resampled_snr(weights, sets))
 
     def pearson_tail(self, sets: np.ndarray, snr: np.ndarray) -> np.ndarray | None:
-        """A bound on the chance that any candidate reaches `snr`: (sets, values)."""
+        """A bound on the chance that any candidate reaches each set's `snr`."""
         bound = np.zeros(snr.shape)
         for part in self.parts:
             statistic = part.statistic
             if statistic.skewness is None:
                 return None
-            each = tails.pearson_tail(snr[:, None], statistic.skewness(sets)[..., None])
-            reachable = (statistic.deviation[sets, :, None] > 0) | (snr[:, None] <= 0)
-            each = np.where(statistic.deviation[sets, :, None] > 0, each, reachable)
+            each = tails.pearson_tail(snr[:, None], statistic.skewness(sets))
+            # A candidate that resampling does not move has an SNR of 0 in every draw.
+            each = np.where(statistic.deviation[sets] > 0, each, snr[:, None] <= 0)
             bound += each.sum(axis=1)
         return np.clip(bound, tails.SMALLEST, 1.0)
 

@@ -98,8 +98,7 @@ class Maximum(Resampler):
         return excess
 
     def tail(self, sets: np.ndarray) -> np.ndarray | None:
-        bound = self.candidates.pearson_tail(sets, self.observed[sets, None])
-        return None if bound is None else bound[:, 0]
+        return self.candidates.pearson_tail(sets, self.observed[sets])
 
 
 class Choice(Maximum):

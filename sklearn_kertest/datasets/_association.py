@@ -6,8 +6,9 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.utils import check_scalar
 
-from ..distributions import _check_rng, _Seed
-from ._base import check_count, check_option
+from .._validation import check_option, check_rng
+from ..distributions import _Seed
+from ._base import check_count
 
 _SCENARIOS = {"null": (0, 0, 0), "S3": (0.1, 100, 0.1), "S4": (1.5, 0.0015, 0.0015)}
 
@@ -71,7 +72,7 @@ def make_he_regression(
     check_option(design, "design", ["dependent", "functional", "uniform"])
     check_option(scenario, "scenario", _SCENARIOS)
     check_option(errors, "errors", ["normal", "laplace"])
-    rng = _check_rng(random_state)
+    rng = check_rng(random_state)
 
     if design == "dependent":
         Z = rng.standard_normal((n_features, n_samples))
@@ -163,7 +164,7 @@ def make_gene_sets(
     check_scalar(n_large, "n_large", Integral, min_val=0, max_val=n_sets)
     check_scalar(n_informative, "n_informative", Integral, min_val=0, max_val=n_sets)
     # Generator.choice draws a few of many without shuffling them all.
-    rng = np.random.default_rng(list(_check_rng(random_state).bytes(16)))
+    rng = np.random.default_rng(list(check_rng(random_state).bytes(16)))
 
     small = np.arange(2, 25)
     sizes = np.concatenate(

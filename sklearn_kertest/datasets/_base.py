@@ -1,6 +1,5 @@
 """Checks that the generators share."""
 
-from collections.abc import Collection
 from numbers import Integral
 
 import numpy as np
@@ -12,11 +11,6 @@ from .._grid import check_grid
 
 def check_count(value: int, name: str, minimum: int = 1) -> None:
     check_scalar(value, name, Integral, min_val=minimum)
-
-
-def check_option(value: str, name: str, options: Collection[str]) -> None:
-    if value not in options:
-        raise ValueError(f"{name} must be one of {list(options)}; got {value!r}.")
 
 
 def make_grid(grid: ArrayLike, end: float = 1.0) -> np.ndarray:

@@ -3,13 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..distributions import (
-    BrownianMotion,
-    ConditionedDiffusion,
-    GaussianMeasure,
-    _check_rng,
-    _Seed,
-)
+from .._validation import check_rng
+from ..distributions import BrownianMotion, ConditionedDiffusion, GaussianMeasure, _Seed
 from ._base import check_count, make_grid
 
 
@@ -62,7 +57,7 @@ def make_brownian(
         check_count(n_terms, "n_terms")
         frequencies = (np.arange(n_terms)[:, None] + 0.5) * np.pi
         basis = np.sqrt(2) * np.sin(frequencies * t) / frequencies
-        paths = _check_rng(random_state).standard_normal((n_samples, n_terms)) @ basis
+        paths = check_rng(random_state).standard_normal((n_samples, n_terms)) @ basis
     return scale * paths + shift * t * (t - 1)
 
 

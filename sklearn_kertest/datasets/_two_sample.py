@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..distributions import _check_rng, _Seed
-from ._base import check_count, check_option, make_grid
+from .._validation import check_option, check_rng
+from ..distributions import _Seed
+from ._base import check_count, make_grid
 
 
 def _two_groups(n_per_group: int) -> np.ndarray:
@@ -52,7 +53,7 @@ def make_mean_shift(
     >>> X.shape
     (200, 100)
     """
-    y, t, rng = _two_groups(n_per_group), make_grid(grid), _check_rng(random_state)
+    y, t, rng = _two_groups(n_per_group), make_grid(grid), check_rng(random_state)
     waves = [np.sqrt(20) * np.sin(2 * np.pi * t), np.sqrt(10) * np.cos(2 * np.pi * t)]
     X = t + rng.standard_normal((y.size, 2)) @ waves + delta * np.outer(y, t**3)
     return X + noise * rng.standard_normal(X.shape), y
@@ -98,7 +99,7 @@ def make_variance_shift(
     (50, 500)
     """
     check_option(formula, "formula", ["figures", "printed"])
-    y, t, rng = _two_groups(n_per_group), make_grid(grid), _check_rng(random_state)
+    y, t, rng = _two_groups(n_per_group), make_grid(grid), check_rng(random_state)
     k = np.arange(1, 11)
     sines, cosines = np.sin(np.pi * np.outer(k, t)), np.cos(np.pi * np.outer(k, t))
     if formula == "figures":
@@ -161,7 +162,7 @@ def make_higher_order(
     >>> X.shape, int(np.isfinite(X[0]).sum())
     ((30, 100), 20)
     """
-    y, t, rng = _two_groups(n_per_group), make_grid(grid), _check_rng(random_state)
+    y, t, rng = _two_groups(n_per_group), make_grid(grid), check_rng(random_state)
     if not {np.shape(n_observed), np.shape(noise)} <= {(), (2,)}:
         raise ValueError("n_observed and noise must each be one number or a pair.")
     counts, spreads = np.broadcast_to(n_observed, 2), np.broadcast_to(noise, 2)

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 from common import main, row, seconds
+from scipy import special, stats
 from sklearn.metrics.pairwise import rbf_kernel
 
 from sklearn_kertest import (
@@ -62,6 +63,59 @@ def exact_tests():
             f"{base / assoc:.2f}; KSD over MMD {ksd / mmd:.2f}; MMD over the floor "
             f"{mmd / least:.2f}"
         )
+
+
+def with_effect(n, snr, p=10):
+    """Data of each kind whose effect has about this signal-to-noise ratio."""
+    rng = np.random.default_rng(n)
+    X, Z, groups = rng.normal(size=(n, p)), rng.normal(size=(n, 3)), np.arange(n) % 2
+    noise, binary = rng.normal(size=n), rng.random(n) < special.expit(Z[:, 0])
+    # The columns get no effect by chance, so that the shift alone sets the SNR.
+    known = np.c_[np.ones(n), groups, noise, binary, Z]
+    if snr:
+        X -= known @ np.linalg.lstsq(known, X)[0]
+    size = ((p + snr * (2 * p) ** 0.5) / n / p) ** 0.5 * bool(snr)
+
+    def moved(y):
+        return (
+            X
+            + size * stats.zscore(y - Z @ np.linalg.lstsq(Z, y - y.mean())[0])[:, None]
+        )
+
+    return {
+        "two samples": (MMDTwoSample(), moved(groups), groups, {}),
+        "association": (KernelAssociationTest(), moved(noise), noise, {}),
+        "KSD": (KSDGoodnessOfFit(), X + size, None, {}),
+        "covariates": (KernelAssociationTest(), moved(noise), noise, {"covariates": Z}),
+        "covariates, binary": (
+            KernelAssociationTest(),
+            moved(binary * 1.0),
+            binary,
+            {"covariates": Z},
+        ),
+        "search, two samples": (
+            KernelSearchCV(MMDTwoSample()),
+            moved(groups),
+            groups,
+            {},
+        ),
+        "search, association": (
+            KernelSearchCV(KernelAssociationTest()),
+            moved(noise),
+            noise,
+            {},
+        ),
+    }
+
+
+def passes():
+    """Default settings, in passes: the time of ``rbf_kernel(X).sum()``."""
+    row("", "p-value", "seconds", "passes", width=40)
+    for n, snr in ((2000, 0), (2000, 11), (8000, 11), (16000, 11)):
+        for name, (test, X, y, metadata) in with_effect(n, snr).items():
+            fit = partial(test.set_params(random_state=0).fit, X, y, **metadata)
+            ours, one = seconds(fit, lambda X=X: rbf_kernel(X).sum(), budget=1)
+            row(f"N = {n:,}, {name}", test.pvalue_, ours, ours / one, width=40)
 
 
 def against_dcor():
@@ -206,4 +260,6 @@ def memory():
 
 
 if __name__ == "__main__":
-    main(exact_tests, against_dcor, searches, curves, against_goodpoints, memory)
+    main(
+        passes, exact_tests, against_dcor, searches, curves, against_goodpoints, memory
+    )

@@ -1,14 +1,15 @@
 """Kernel hypothesis tests as scikit-learn estimators."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from . import datasets, distributions, functional, io, kernels, metrics, multitest
+from . import datasets, distributions, functional, kernels, metrics, multitest
+from . import io as io
 from ._association import KernelAssociationTest
+from ._data.stacking import stack_samples
 from ._depth import KernelDepth
 from ._goodness_of_fit import KSDGoodnessOfFit
 from ._search import KernelSearchCV
-from ._stacking import stack_samples
 from ._two_sample import MMDTwoSample
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
+# Without io, which would hide the standard module of that name.
 __all__ = [
     "FeatureSetScan",
     "KSDGoodnessOfFit",
@@ -27,7 +29,6 @@ __all__ = [
     "datasets",
     "distributions",
     "functional",
-    "io",
     "kernel_association",
     "kernels",
     "metrics",
@@ -37,7 +38,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     # These need sklearn.feature_selection, which imports much of scikit-learn.
     if name == "plot":
         return importlib.import_module(".plot", __name__)
@@ -47,4 +48,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, "__version__", "io"]

@@ -1,19 +1,16 @@
 """The kernel association test of He, Zhong, Cui and Mandrekar (2023)."""
 
-from typing import Any
-
-import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from ._base import metadata_requests
-from ._binding import Bound
-from ._columns import Column, read_columns
-from ._design import Needs
-from ._procedure import RESAMPLING_METHODS, Outcome
-from ._response_design import ResponseDesign, read_design
-from ._response_test import BaseResponseTest
-from ._sample import Sample
+from ._base import BaseResponseTest, Fitted, metadata_requests, power_of, rescore
+from ._data.columns import read_columns
+from ._data.features import Features
+from ._inference.problem import Problem
+from ._matrices import kernel_matrix
+from ._nulls.choice import RESAMPLING_METHODS, Settings, choose_design
+from ._nulls.design import Design
+from ._nulls.responses import model_response
 
 
 class KernelAssociationTest(BaseResponseTest):
@@ -40,8 +37,7 @@ class KernelAssociationTest(BaseResponseTest):
         How the p-value is found.
 
         - "auto": resample until the p-value is settled, enumerate where there are few
-          arrangements, and use the Pearson III tail beyond the last resample (not
-          with strata, nor with covariates if y is classes).
+          arrangements, and go beyond the last resample by splitting, down to 1e-12.
         - "permutation", "wild": exactly `n_resamples` permutations, or random signs.
           Signs allow the spread of y to depend on X.
         - "pearson3": a law with the exact first three permutation moments.
@@ -68,7 +64,8 @@ class KernelAssociationTest(BaseResponseTest):
         The p-value, which is never 0.
     pvalue_method_ : str
         What gave the p-value: "exact" (enumeration), "permutation", "wild",
-        "bootstrap" (of a logistic model), or the name of an approximation.
+        "bootstrap" (of a logistic model), "splitting", "bound" (it is below 1e-12), or
+        the name of an approximation.
     reject_ : bool
         Whether ``pvalue_ <= alpha``.
     snr_ : float
@@ -106,12 +103,13 @@ class KernelAssociationTest(BaseResponseTest):
     """
 
     _methods = (*RESAMPLING_METHODS, "pearson3", "satterthwaite", "normal", "skat")
-    _metadata = ("covariates", "strata", "clusters")
     _title = "Kernel association test"
     _hypothesis = "the mean of y does not depend on X"
     _statistic_name = "Statistic"
 
-    __metadata_request__fit, __metadata_request__score = metadata_requests(_metadata)
+    __metadata_request__fit, __metadata_request__score = metadata_requests(
+        "covariates", "strata", "clusters"
+    )
 
     def fit(
         self,
@@ -173,48 +171,26 @@ class KernelAssociationTest(BaseResponseTest):
             The statistic over its null standard deviation.
         """
         metadata = {"covariates": covariates, "strata": strata, "clusters": clusters}
-        return self._score(X, y, **metadata)[0]
+        return rescore(self, X, y, **metadata)[0]
 
-    def _design(
-        self, sample: Sample, y: Any, seed: int, needs: Needs, **metadata: Any
-    ) -> ResponseDesign:
+    def _problem(
+        self,
+        X: Features,
+        y: ArrayLike,
+        settings: Settings,
+        covariates: ArrayLike | None = None,
+        strata: ArrayLike | None = None,
+        clusters: ArrayLike | None = None,
+    ) -> Problem:
+        """The mean of ``k(x_i, x_j) z_i z_j`` over pairs, for the residuals z of y."""
         self._require(y)
-        response = list(map(_binary_as_classes, read_columns(y, "y", sample.n_rows)))
-        if not response:
-            raise ValueError("y has no columns.")
-        design = read_design(
-            ResponseDesign,
-            sample,
-            response,
-            seed=seed,
-            method=self.method,
-            needs=needs,
-            **metadata,
-        )
-        if self.method == "skat" and len(design.columns) > 1:
-            raise ValueError(
-                'method="skat" needs one continuous or binary response. Use '
-                'method="auto" for several columns or classes.'
-            )
-        return design
+        columns = [c.as_classes_if_binary() for c in read_columns(y, "y", X.n_rows)]
+        response = model_response(columns, covariates, strata)
+        design = choose_design(X, response, settings, clusters)
+        return Problem(design, kernel_matrix, _one_over_pairs)
 
-    def _check_for_fit(self, design: ResponseDesign) -> None:
-        super()._check_for_fit(design)
-        if self.method not in (*RESAMPLING_METHODS, "skat") and (
-            design.null.name == "bootstrap"
-            or (design.signs and design.covariates is not None)
-        ):
-            raise ValueError(
-                f"method={self.method!r} relies on permutation moments, which do not "
-                "hold with covariates if y is classes or clusters differ in size. Use "
-                'method="auto" or method="skat".'
-            )
-
-    def _record(
-        self, outcome: Outcome, bound: Bound, sample: Sample, design: Any
-    ) -> None:
-        super()._record(outcome, bound, sample, design)
-        self.power_ = self._power(outcome)
+    def _set_own_attributes(self, fitted: Fitted) -> None:
+        self.power_ = power_of(fitted.result, self.alpha)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -222,8 +198,5 @@ class KernelAssociationTest(BaseResponseTest):
         return tags
 
 
-def _binary_as_classes(column: Column) -> Column:
-    others = column.values[column.values != column.values[0]]
-    return (
-        column.as_classes() if others.size and np.all(others == others[0]) else column
-    )
+def _one_over_pairs(design: Design) -> float:
+    return 1 / (design.units.count * (design.units.count - 1))

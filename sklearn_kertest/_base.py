@@ -1,28 +1,36 @@
-"""The flow of `fit` that all tests share."""
+"""The flow of `fit` that all tests share, in steps that searches and scans call too."""
 
+import inspect
 import warnings
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.gaussian_process.kernels import Kernel
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from . import _summary
-from ._binding import Binder, Bound, is_precomputed, unit_scaler
-from ._design import Design, Needs
-from ._engine import tails
-from ._engine.arrays import ALL, to_host
+from ._curves import evened_out
+from ._data.features import Features, read_features
+from ._data.frames import Frame, check_aligned
+from ._engine.arrays import ALL, is_on_device, to_host
+from ._engine.cores import this_thread_only
 from ._engine.gram import Block
-from ._engine.tasks import blas_threads, verbosity
-from ._procedure import Evaluation, Family, Outcome, Request
-from ._sample import Sample, read_sample
+from ._engine.tasks import verbosity
+from ._inference import methods, tails
+from ._inference.limits import check_feasible
+from ._inference.problem import Evaluation, Problem
+from ._inference.result import Request, Result
+from ._matrices import KernelLike, KernelSpec, is_precomputed, unit_scaler
+from ._nulls.choice import Settings
 from ._validation import (
-    check_aligned,
+    Seed,
     check_level,
     check_number,
     check_option,
@@ -31,19 +39,20 @@ from ._validation import (
 )
 from .kernels import Gaussian
 
+Self = TypeVar("Self", bound="KernelMixin")
+#: The arguments of `fit` besides X and y, by name.
+Metadata: TypeAlias = dict[str, Frame]
+
 
 class KernelMixin(BaseEstimator):
     """An estimator whose `kernel` may be None."""
 
-    kernel: Any
+    kernel: KernelLike
 
-    def _default_kernel(self) -> Any:
+    def _default_kernel(self) -> Kernel:
         return Gaussian(transform=unit_scaler())
 
-    def _kernel(self) -> Any:
-        return self._default_kernel() if self.kernel is None else self.kernel
-
-    def set_params(self, **params: Any) -> Any:
+    def set_params(self: Self, **params: object) -> Self:
         """Set parameters. Those of a `kernel` that is None go to the default kernel.
 
         Parameters
@@ -59,7 +68,7 @@ class KernelMixin(BaseEstimator):
         nested = {k: params.pop(k) for k in list(params) if k.startswith("kernel__")}
         super().set_params(**params)
         if nested:
-            self.kernel = self._kernel()
+            self.kernel = kernel_of(self)
         return super().set_params(**nested)
 
     def __sklearn_tags__(self) -> Tags:
@@ -69,15 +78,39 @@ class KernelMixin(BaseEstimator):
         return tags
 
 
-class BaseKernelTest(KernelMixin, metaclass=ABCMeta):
-    """Validate, resolve the kernel, compare a form with its null, and keep the result.
+def kernel_of(estimator: KernelMixin) -> KernelLike:
+    return estimator._default_kernel() if estimator.kernel is None else estimator.kernel
 
-    A subclass says how its arguments make a design, and how its kernel makes a matrix.
+
+@contextmanager
+def fitting(estimator: BaseEstimator, X: Frame) -> Iterator[None]:
+    """What surrounds every `fit`: a clean slate, progress bars and the cores."""
+    with (
+        fresh_fit(estimator),
+        verbosity(getattr(estimator, "verbose", 0)),
+        this_thread_only(is_on_device(X)),
+    ):
+        yield
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A result for one set, with what a test needs to report it."""
+
+    result: Result
+    features: Features
+    evaluation: Evaluation
+    #: Which of the evaluation's kernels the result is about.
+    kernel: int = 0
+
+
+class BaseKernelTest(KernelMixin, metaclass=ABCMeta):
+    """Validate, compare a form with its null, and keep the result.
+
+    A subclass defines its test in `_problem`.
     """
 
     _methods: ClassVar[tuple[str, ...]]
-    #: The arguments of `fit` besides X and y.
-    _metadata: ClassVar[tuple[str, ...]]
     _title: ClassVar[str]
     _hypothesis: ClassVar[str]
     _statistic_name: ClassVar[str]
@@ -86,34 +119,13 @@ class BaseKernelTest(KernelMixin, metaclass=ABCMeta):
     n_resamples: int | None
     n_components: int | None
     alpha: float
-    random_state: Any
+    random_state: Seed
     verbose: int
+    kernel_: KernelLike
 
     @abstractmethod
-    def _design(
-        self, sample: Sample, y: Any, seed: int, needs: Needs, **metadata: Any
-    ) -> Design: ...
-
-    @abstractmethod
-    def _bind(self, binder: Binder, design: Any) -> Bound:
-        """The matrix of the form, with a row for each unit of the design."""
-
-    def _check_for_fit(self, design: Any) -> None:
-        """Refuse, or warn of, a design that can be scored but not tested."""
-
-    def _reconstructs(self, estimators: list[Any]) -> bool:
-        """Whether `_comparable` has work to do for these kernels or pipelines."""
-        return False
-
-    def _comparable(self, sample: Sample, design: Any, estimators: list[Any]) -> Sample:
-        """The sample, changed if that is needed for the null hypothesis to hold."""
-        return sample
-
-    def _simulator(
-        self, sample: Sample, bound: Bound, design: Design
-    ) -> Callable[[int], Sample] | None:
-        """A function that draws a sample from a fitted model, if the null needs it."""
-        return None
+    def _problem(self, X: Features, y: Frame, settings: Settings) -> Problem:
+        """The test's definition. It takes the metadata of `fit` as keywords."""
 
     def _check_parameters(self) -> None:
         check_option(self.method, "method", self._methods)
@@ -126,115 +138,36 @@ class BaseKernelTest(KernelMixin, metaclass=ABCMeta):
             if getattr(self, name) is not None:
                 check_number(getattr(self, name), name, "None or ", Integral)
 
-    def _regularization(self) -> float:
-        return regularization_value(getattr(self, "regularization", None))
-
-    def _needs(self) -> Needs:
-        return Needs(np.isfinite(self._regularization()), (self.n_components,))
-
-    def _read(self, X: Any, reset: bool = True) -> Sample:
-        return read_sample(
+    def _read(self, X: Frame, reset: bool) -> Features:
+        return read_features(
             self, X, reset=reset, precomputed=is_precomputed(self.kernel)
         )
 
-    def _evaluate(self, sample: Sample, design: Design) -> Evaluation:
-        family = Family(self, sample, np.array([self._regularization()]))
-        return Evaluation([family], design)
-
-    def _procedure(
-        self, sample: Sample, y: Any, seed: int, metadata: dict[str, Any]
-    ) -> "SingleKernel":
-        design = self._design(sample, y, seed, self._needs(), **metadata)
-        self._check_for_fit(design)
-        return SingleKernel(self, design)
-
-    def _fit(self, X: Any, y: Any, **metadata: Any) -> Any:
-        with fresh_fit(self), verbosity(self.verbose), blas_threads.held():
-            self._check_parameters()
+    def _fit(self: Self, X: Frame, y: Frame, **metadata: Frame) -> Self:
+        with fitting(self, X):
+            specs = [kernel_spec(self)]
             check_aligned(X=X, y=y, **metadata)
-            sample, seed = self._read(X), draw_seed(self.random_state)
-            design = self._procedure(sample, y, seed, metadata).design
-            sample = self._comparable(sample, design, [self.kernel])
-            evaluation = self._evaluate(sample, design)
-            outcome = evaluation.run(Request(level=self.alpha, keep=True))
-            self._record(outcome, evaluation.bounds[0], sample, design)
+            features, seed = read_x(self, X), draw_seed(self.random_state)
+            problem = pose(self, features, y, metadata, seed, specs)
+            check_feasible(problem, specs, features.n_features)
+            features = evened_out(features, problem.design, [self.kernel])
+            ((_, problem),) = problem.by_kind(features)
+            evaluation = Evaluation(problem, [(specs[0], features)])
+            result = methods.run_test(evaluation, request_of(self, keep=True))
+            record(self, Fitted(result, features, evaluation), metadata)
         return self
 
-    def _record(
-        self, outcome: Outcome, bound: Bound, sample: Sample, design: Any
-    ) -> None:
-        """Set the fitted attributes from the outcome of one set."""
-        self.statistic_ = float(outcome.statistic[0])
-        self.snr_ = float(outcome.snr[0])
-        self.pvalue_ = float(outcome.pvalue[0])
-        self.pvalue_method_ = str(outcome.method[0])
-        self.kernel_ = bound.kernel()
-        for name, value in bound.attributes.items():
-            setattr(self, name, value)
-        if outcome.resampled is not None and outcome.resampled.excess is not None:
-            excess = outcome.resampled.excess[0].astype(np.float64)
-            self.null_distribution_ = self.statistic_ + excess * outcome.deviation[0]
-        if reason := _why_uninformative(outcome, bound, sample, design):
-            warnings.warn(f"{reason}, so the p-value is 1.", UserWarning, stacklevel=5)
-            self.pvalue_ = 1.0
-        self.reject_ = bool(self.pvalue_ <= self.alpha)
-        self._seed, self._n_units = design.seed, design.n_units
-        self._n_rows, self._n_used = sample.n_rows, len(design.all_rows())
-        self._required = [
-            name
-            for name in ("covariates", "gradients")
-            if getattr(design, name, None) is not None
-        ]
+    def _set_own_attributes(self, fitted: Fitted) -> None:
+        """Set the fitted attributes that only this test has."""
 
-    def _as_fitted(self) -> "BaseKernelTest":
-        """An unfitted test with all that `fit` resolved as its parameters."""
-        return type(self)(**{**self.get_params(deep=False), "kernel": self.kernel_})
+    def _resolved_params(self) -> dict[str, object]:
+        """The parameters that `fit` resolved."""
+        return {"kernel": self.kernel_}
 
-    def _score(self, X: Any, y: Any, **metadata: Any) -> tuple[float, float]:
-        """The SNR and the estimated power of the fitted kernel on these rows."""
-        check_is_fitted(self)
-        for name in self._required:
-            if metadata.get(name) is None:
-                raise ValueError(
-                    f"This test was fitted with {name}, so score needs them too. In "
-                    "scikit-learn's searches, route them there with "
-                    "sklearn.set_config(enable_metadata_routing=True)."
-                )
-        check_aligned(X=X, y=y, **metadata)
-        sample, test = self._read(X, reset=False), self._as_fitted()
-        design = test._design(sample, y, self._seed, self._needs(), **metadata)
-        sample = test._comparable(sample, design, [self.kernel_])
-        with blas_threads.held():
-            outcome = test._evaluate(sample, design).run(None)
-        return float(outcome.snr[0]), self._power(outcome)
-
-    def _power(self, outcome: Outcome) -> float:
-        return float(
-            tails.power(outcome.snr, outcome.degrees_of_freedom, self.alpha)[0]
-        )
-
-    def _summary_rows(self) -> list[tuple[str, str]]:
-        columns = "column" if self.n_features_in_ == 1 else "columns"
-        rows = f"{self._n_rows:,} rows, {self.n_features_in_:,} {columns}"
-        if self._n_used != self._n_rows:
-            rows += f", {self._n_used:,} rows tested"
-        if self._n_units != self._n_used:
-            rows += f", in {self._n_units:,} independent units"
-        given = ", given the covariates" if "covariates" in self._required else ""
-        n_resamples = len(getattr(self, "null_distribution_", ()))
-        verdict = "rejected" if self.reject_ else "not rejected"
-        setting = [("Data", rows), ("Kernel", _summary.describe(self.kernel_, 110))]
-        if np.isfinite(regularization := self._regularization()):
-            setting.append(("Regularization", f"{regularization:g}"))
-        pvalue = _summary.pvalue_text(self.pvalue_, self.pvalue_method_, n_resamples)
-        return [
-            ("Null hypothesis", self._hypothesis + given),
-            *setting,
-            (self._statistic_name, f"{self.statistic_:.4g}"),
-            ("Signal to noise", f"{self.snr_:.3g}"),
-            ("p-value", pvalue),
-            ("Decision", f"null hypothesis {verdict} at level {self.alpha:g}"),
-        ]
+    def _setting_rows(self) -> list[tuple[str, str]]:
+        """What the summary says of this test's own parameters."""
+        gamma = getattr(self, "regularization", None)
+        return [] if gamma is None else [("Regularization", f"{gamma:g}")]
 
     def summary(self) -> str:
         """Describe the test and its result in a few lines.
@@ -245,35 +178,22 @@ class BaseKernelTest(KernelMixin, metaclass=ABCMeta):
             Text to print.
         """
         check_is_fitted(self)
-        return _summary.fields(self._title, self._summary_rows())
+        return _summary.fields(*report(self))
 
 
-@dataclass(frozen=True)
-class SingleKernel:
-    """A test, ready to run on any stack of sets."""
-
-    test: BaseKernelTest
-    design: Design
-
-    @property
-    def tests(self) -> list[BaseKernelTest]:
-        return [self.test]
-
-    n_candidates: ClassVar[int] = 1
-    params: ClassVar[tuple[dict[str, Any], ...]] = ()
-
-    def __call__(self, sample: Sample, request: Request) -> Outcome:
-        return self.test._evaluate(sample, self.design).run(request)
+def metadata_names(test: BaseKernelTest) -> list[str]:
+    parameters = inspect.signature(test.fit).parameters.values()
+    return [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
 
 
-def metadata_requests(names: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
+def metadata_requests(*names: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """The default requests of `fit` and of `score`."""
     requested = dict.fromkeys(names, True)
     # Pipeline.score routes sample_weight=None, and fails if no step knows the name.
     return requested, {**requested, "sample_weight": None}
 
 
-def regularization_value(regularization: Any) -> float:
+def regularization_value(regularization: float | None) -> float:
     """γ as a number, with infinity for none."""
     if regularization is None:
         return np.inf
@@ -281,21 +201,175 @@ def regularization_value(regularization: Any) -> float:
     return float(regularization)
 
 
-def _why_uninformative(
-    outcome: Outcome, bound: Bound, sample: Sample, design: Design
-) -> str | None:
-    if not design.null.energy and design.is_part:
-        return "y has no variation left in the testing half"
-    if not design.null.energy:
-        within = "" if getattr(design, "strata", None) is None else " in each stratum"
-        return f"y is constant{within}"
-    if outcome.deviation[0] > 0 and design.null.centres:
+def kernel_spec(test: BaseKernelTest) -> KernelSpec:
+    """Check a test's parameters, and return those that make its matrix."""
+    test._check_parameters()
+    gamma = regularization_value(getattr(test, "regularization", None))
+    return KernelSpec(kernel_of(test), test.n_components, np.array([gamma]))
+
+
+def request_of(test: BaseKernelTest, keep: bool = False) -> Request:
+    return Request(test.method, test.n_resamples, test.alpha, keep)
+
+
+def read_x(test: BaseKernelTest, X: Frame) -> Features:
+    """Validate X, and record its columns on the test."""
+    return test._read(X, reset=True)
+
+
+def pose(
+    test: BaseKernelTest,
+    features: Features,
+    y: Frame,
+    metadata: Metadata,
+    seed: int,
+    specs: Sequence[KernelSpec],
+) -> Problem:
+    """A test's problem for these kernels. Refuse it, or warn, as its design says."""
+    problem = test._problem(features, y, _settings(test, seed, specs), **metadata)
+    if problem.design.refusal is not None:
+        raise ValueError(problem.design.refusal)
+    for note in problem.design.notes:
+        if note.warns:
+            warnings.warn(note.text, UserWarning, stacklevel=4)
+    return problem
+
+
+def _settings(test: BaseKernelTest, seed: int, specs: Sequence[KernelSpec]) -> Settings:
+    regularised = any(np.isfinite(spec.regularization).any() for spec in specs)
+    approximate = any(spec.n_components for spec in specs)
+    return Settings(seed, test.method, regularised, approximate)
+
+
+def record(test: BaseKernelTest, fitted: Fitted, metadata: Metadata) -> None:
+    """Set a test's fitted attributes."""
+    result, design = fitted.result, fitted.evaluation.problem.design
+    resolved = fitted.evaluation.resolved[fitted.kernel]
+    test.statistic_, test.snr_ = float(result.statistic[0]), float(result.snr[0])
+    test.pvalue_, test.pvalue_method_ = float(result.pvalue[0]), str(result.method[0])
+    test.kernel_ = resolved.kernel()
+    for name, value in resolved.attributes.items():
+        setattr(test, name, value)
+    if result.resamples is not None:
+        excess = result.resamples.excess[0].astype(np.float64)
+        test.null_distribution_ = test.statistic_ + excess * result.deviation[0]
+    if reason := _why_uninformative(fitted):
+        warnings.warn(f"{reason}, so the p-value is 1.", UserWarning, stacklevel=4)
+        test.pvalue_ = 1.0
+    test.reject_ = bool(test.pvalue_ <= test.alpha)
+    test._seed, test._notes = design.seed, [note.text for note in design.notes]
+    test._counts = fitted.features.n_rows, design.units.n_rows, design.units.count
+    needed = ("covariates", "gradients")
+    test._required = [name for name in needed if metadata.get(name) is not None]
+    test._set_own_attributes(fitted)
+
+
+def _why_uninformative(fitted: Fitted) -> str | None:
+    features, design = fitted.features, fitted.evaluation.problem.design
+    null, varies = design.nulls[0], fitted.result.deviation[0] > 0
+    if not null.energy:
+        return design.why_constant
+    if varies and null.centres:
         return None
-    if sample.kernel_rows is None and not sample.varying_columns().any():
+    if features.kernel_rows is None and not features.varying_columns().any():
         return "X is constant: all its rows are equal"
-    if outcome.deviation[0] > 0:
+    if varies:
         return None
-    first = np.abs(to_host(bound.gram.block(Block(slice(0, 1), ALL)))[0, 0])
+    gram = fitted.evaluation.resolved[fitted.kernel].gram
+    first = np.abs(to_host(gram.block(Block(slice(0, 1), ALL)))[0, 0])
     if first[1:].max() < 1e-12 * first[0]:
         return "The kernel is all but zero between rows: its length scale is too small"
     return None
+
+
+def rescore(
+    test: BaseKernelTest, X: Frame, y: Frame, **metadata: Frame
+) -> tuple[float, float]:
+    """The SNR and the estimated power of a fitted test's kernel on these rows."""
+    check_is_fitted(test)
+    for name in test._required:
+        if metadata.get(name) is None:
+            raise ValueError(
+                f"This test was fitted with {name}, so score needs them too. In "
+                "scikit-learn's searches, route them there with "
+                "sklearn.set_config(enable_metadata_routing=True)."
+            )
+    check_aligned(X=X, y=y, **metadata)
+    features = test._read(X, reset=False)
+    resolved = type(test)(**test.get_params(deep=False) | test._resolved_params())
+    specs = [kernel_spec(resolved)]
+    with this_thread_only(is_on_device(X)):
+        settings = _settings(test, test._seed, specs)
+        problem = resolved._problem(features, y, settings, **metadata)
+        check_feasible(problem, specs, features.n_features)
+        features = evened_out(features, problem.design, [test.kernel_])
+        ((_, problem),) = problem.by_kind(features)
+        evaluation = Evaluation(problem, [(specs[0], features)])
+        result = methods.describe(evaluation, request_of(test))
+    return float(result.snr[0]), power_of(result, test.alpha)
+
+
+def power_of(result: Result, alpha: float) -> float:
+    return float(tails.power(result.snr, result.degrees_of_freedom, alpha)[0])
+
+
+def report(test: BaseKernelTest) -> tuple[str, list[tuple[str, str]]]:
+    """The title and the rows of a fitted test's summary."""
+    (n_rows, n_used, n_units), width = test._counts, test.n_features_in_
+    data = f"{n_rows:,} rows, {width:,} column{'s' * (width != 1)}"
+    data += f", {n_used:,} rows tested" * (n_used != n_rows)
+    data += f", in {n_units:,} independent units" * (n_units != n_used)
+    given = ", given the covariates" * ("covariates" in test._required)
+    n_resamples = len(getattr(test, "null_distribution_", ()))
+    verdict = "rejected" if test.reject_ else "not rejected"
+    return test._title, [
+        ("Null hypothesis", test._hypothesis + given),
+        ("Data", data),
+        *(("Design", note) for note in test._notes),
+        ("Kernel", _summary.describe(test.kernel_, 110)),
+        *test._setting_rows(),
+        (test._statistic_name, f"{test.statistic_:.4g}"),
+        ("Signal to noise", f"{test.snr_:.3g}"),
+        (
+            "p-value",
+            _summary.pvalue_text(test.pvalue_, test.pvalue_method_, n_resamples),
+        ),
+        ("Decision", f"null hypothesis {verdict} at level {test.alpha:g}"),
+    ]
+
+
+class BaseResponseTest(BaseKernelTest):
+    """The parameters of the tests against a response."""
+
+    def __init__(
+        self,
+        kernel: KernelLike = None,
+        *,
+        regularization: float | None = None,
+        method: str = "auto",
+        n_resamples: int | None = None,
+        n_components: int | None = None,
+        alpha: float = 0.05,
+        random_state: Seed = None,
+        verbose: int = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.regularization = regularization
+        self.method = method
+        self.n_resamples = n_resamples
+        self.n_components = n_components
+        self.alpha = alpha
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _require(self, y: Frame) -> None:
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is "
+                "None."
+            )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags

@@ -1,18 +1,16 @@
 """The h-depth, which is the kernel mean embedding (Wynne and Nagy, 2021)."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ._base import KernelMixin
-from ._binding import Binder, is_precomputed
+from ._base import KernelMixin, fitting, kernel_of
+from ._data.features import read_features
 from ._embedding import Embedding
 from ._engine.arrays import namespace, to_host
-from ._sample import read_sample
-from ._validation import check_level, fresh_fit
+from ._matrices import KernelLike, KernelResolver, is_precomputed
+from ._validation import check_level
 
 
 class KernelDepth(OutlierMixin, KernelMixin):
@@ -54,7 +52,9 @@ class KernelDepth(OutlierMixin, KernelMixin):
     array([ 1, -1])
     """
 
-    def __init__(self, kernel: Any = None, *, contamination: float = 0.05) -> None:
+    def __init__(
+        self, kernel: KernelLike = None, *, contamination: float = 0.05
+    ) -> None:
         self.kernel = kernel
         self.contamination = contamination
 
@@ -73,12 +73,12 @@ class KernelDepth(OutlierMixin, KernelMixin):
         self : KernelDepth
             The fitted estimator.
         """
-        with fresh_fit(self):
+        with fitting(self, X):
             check_level(self.contamination, "contamination")
-            sample = read_sample(self, X, precomputed=is_precomputed(self.kernel))
-            self.kernel_ = Binder(sample).bind(self._kernel()).kernel()
-            shares = np.full((sample.n_rows, 1), 1 / sample.n_rows)
-            self._embedding = Embedding.of(self.kernel_, sample, shares)
+            features = read_features(self, X, precomputed=is_precomputed(self.kernel))
+            self.kernel_ = KernelResolver(features).resolve(kernel_of(self)).kernel()
+            shares = np.full((features.n_rows, 1), 1 / features.n_rows)
+            self._embedding = Embedding.of(self.kernel_, features, shares)
             depths = to_host(self.score_samples(X))
             self.offset_ = float(np.quantile(depths, self.contamination))
         return self

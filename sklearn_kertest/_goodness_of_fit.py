@@ -1,34 +1,29 @@
 """The kernel Stein discrepancy test, on R^d and on spaces of curves."""
 
-from collections.abc import Callable
-from copy import copy
-from typing import Any
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._base import BaseKernelTest, metadata_requests
-from ._binding import Binder, Bound, unit_scaler
-from ._columns import read_labels
-from ._design import Design, Needs, check_enough, group_rows
-from ._engine.arrays import take, to_device, to_host
-from ._engine.draws import Stream, child_seed, generator
-from ._engine.gram import Clusters
-from ._engine.stein import spectral_stein_gram, stein_gram
-from ._sample import Sample, read_sample
-from ._stein.binding import SteinBinder
-from ._stein.design import SteinDesign, chain_blocks
+from ._base import BaseKernelTest, metadata_requests, rescore
+from ._data.features import Features, read_features
+from ._data.frames import Frame
+from ._inference.problem import Problem
+from ._matrices import KernelLike, unit_scaler
+from ._nulls.choice import FitTarget, Settings, choose_design
+from ._nulls.design import Design
+from ._nulls.units import check_enough
+from ._stein.matrices import stein_matrix
 from ._stein.targets import (
-    check_gradients,
+    Distribution,
     describe_target,
-    evaluate_target,
     is_mixture,
+    read_gradients,
+    simulate_mixture,
 )
+from ._validation import Seed
 from .distributions import Measure
 from .kernels import IMQ
-
-# With n_components, rows share signs in this many bins.
-_N_BINS = 512
 
 
 class KSDGoodnessOfFit(BaseKernelTest):
@@ -61,13 +56,14 @@ class KSDGoodnessOfFit(BaseKernelTest):
           counts in units of the smallest variance of a column.
         - A measure on curves from :mod:`sklearn_kertest.distributions`.
     kernel : kernel, default=None
-        `Gaussian` or `IMQ` with any linear transform, or scikit-learn's `RBF` or
-        `RationalQuadratic`. None is `IMQ` of median length scale, on columns divided
-        by their standard deviation, or in L² under a measure on curves.
+        `Gaussian`, `IMQ` or another `RadialKernel`, with any linear transform; or
+        scikit-learn's `RBF` or `RationalQuadratic`. None is `IMQ` of median length
+        scale, on columns divided by their standard deviation, or in L² under a measure
+        on curves.
     method : {"auto", "wild", "pearson3"}, default="auto"
-        "auto" resamples until the p-value is settled, and uses the Pearson III tail
-        beyond the last resample. "wild" draws exactly `n_resamples`. "pearson3" uses
-        the first three moments under random signs.
+        "auto" resamples until the p-value is settled, and goes beyond the last
+        resample by splitting. "wild" draws exactly `n_resamples`. "pearson3" uses the
+        first three moments under random signs.
     n_resamples : int, default=None
         None is 9,999, or 199 for a family of mixtures.
     serial : "auto" or bool, default="auto"
@@ -86,13 +82,13 @@ class KSDGoodnessOfFit(BaseKernelTest):
     Attributes
     ----------
     statistic_ : float
-        KSD², over the pairs of rows in different clusters, blocks or bins. Being
+        KSD², over the pairs of rows in different clusters, blocks or pools. Being
         unbiased, it can be negative.
     pvalue_ : float
         The p-value, which is never 0.
     pvalue_method_ : str
-        What gave the p-value: "exact" (all patterns of signs), "wild", "bootstrap" or
-        "pearson3".
+        What gave the p-value: "exact" (all patterns of signs), "wild", "bootstrap",
+        "splitting", "bound" (it is below 1e-12) or "pearson3".
     reject_ : bool
         Whether ``pvalue_ <= alpha``.
     snr_ : float
@@ -131,24 +127,25 @@ class KSDGoodnessOfFit(BaseKernelTest):
     """
 
     _methods = ("auto", "wild", "pearson3")
-    _metadata = ("gradients", "clusters")
     _title = "Kernel Stein discrepancy test"
     _hypothesis = "the rows come from the target distribution"
     _statistic_name = "Squared KSD"
 
-    __metadata_request__fit, __metadata_request__score = metadata_requests(_metadata)
+    __metadata_request__fit, __metadata_request__score = metadata_requests(
+        "gradients", "clusters"
+    )
 
     def __init__(
         self,
-        distribution: Any = None,
-        kernel: Any = None,
+        distribution: Distribution = None,
+        kernel: KernelLike = None,
         *,
         method: str = "auto",
         n_resamples: int | None = None,
         serial: str | bool = "auto",
         n_components: int | None = None,
         alpha: float = 0.05,
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: int = 0,
     ) -> None:
         self.distribution = distribution
@@ -215,18 +212,34 @@ class KSDGoodnessOfFit(BaseKernelTest):
         snr : float
             The statistic over its null standard deviation: higher for a worse fit.
         """
-        return self._score(X, None, gradients=gradients, clusters=clusters)[0]
+        return rescore(self, X, None, gradients=gradients, clusters=clusters)[0]
+
+    def _problem(
+        self,
+        X: Features,
+        y: None,
+        settings: Settings,
+        gradients: ArrayLike | None = None,
+        clusters: ArrayLike | None = None,
+    ) -> Problem:
+        """The mean of the Stein kernel over pairs of rows in different units."""
+        check_enough(X.n_rows, "sample")
+        X.check_finite()
+        gradients = read_gradients(gradients, self.distribution, X)
+        is_family = is_mixture(self.distribution)
+        is_default = self.distribution is None and gradients is None
+        target = FitTarget(self.serial, is_family, is_default)
+        design = choose_design(X, target, settings, clusters)
+        matrix = partial(stein_matrix, self.distribution, gradients)
+        simulate = simulate_mixture if is_family else None
+        return Problem(design, matrix, _one_over_pairs_of_units, simulate)
 
     def _default_kernel(self) -> IMQ:
         on_curves = isinstance(self.distribution, Measure)
         return IMQ(transform=None if on_curves else unit_scaler())
 
-    def _read(self, X: Any, reset: bool = True) -> Sample:
-        return read_sample(self, X, reset=reset)
-
-    @property
-    def _is_family(self) -> bool:
-        return is_mixture(self.distribution)
+    def _read(self, X: Frame, reset: bool) -> Features:
+        return read_features(self, X, reset=reset)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -234,115 +247,23 @@ class KSDGoodnessOfFit(BaseKernelTest):
             raise ValueError(
                 f'serial must be "auto", True or False; got {self.serial!r}.'
             )
-        if self._is_family and self.method == "pearson3":
+        if is_mixture(self.distribution) and self.method == "pearson3":
             raise ValueError(
                 'method="pearson3" ignores that the mixture is fitted to X, and would '
                 'never reject. Use method="auto", or a FrozenEstimator for a fixed '
                 "mixture."
             )
 
-    def _design(
-        self, sample: Sample, y: Any, seed: int, needs: Needs, **metadata: Any
-    ) -> SteinDesign:
-        n, gradients = sample.n_rows, metadata.get("gradients")
-        check_enough(n, "sample")
-        sample.check_finite()
-        if gradients is not None:
-            if self.distribution is not None:
-                raise ValueError("Give either distribution or gradients, not both.")
-            if len(np.shape(gradients)) == 1 and sample.n_features[0] == 1:
-                gradients = np.asarray(gradients)[:, None]
-            gradients = check_gradients(gradients, sample, "gradients")
+    def _resolved_params(self) -> dict[str, object]:
+        resolved = {"distribution": self.distribution_, "serial": self.serial_}
+        return super()._resolved_params() | resolved
 
-        rows, units, chain = np.arange(n), None, None
-        if metadata.get("clusters") is not None:
-            if self.serial is True:
-                raise ValueError("Give either serial=True or clusters, not both.")
-            units = read_labels(metadata["clusters"], "clusters", n).values
-        elif self.serial:
-            X, certain = to_host(sample.dense_matrix()), self.serial != "auto"
-            chain = chain_blocks(
-                X, certain, self.distribution is None and gradients is None
-            )
-            rows, units = chain or (rows, None)
-        if units is not None and self._is_family:
-            # The bootstrap draws independent rows, so the sample must be such rows too.
-            rows = rows[np.unique(units, return_index=True)[1]]
-            units = np.arange(len(rows))
-        if (
-            any(needs.ranks)
-            and (count := n if units is None else units.max() + 1) > _N_BINS
-        ):
-            bins = generator(seed, Stream.BINS).permutation(count) % _N_BINS
-            units = bins if units is None else bins[units]
-        if units is None:
-            return SteinDesign(seed=seed, n_units=n, gradients=gradients)
-        order, sizes = group_rows(units)
-        return SteinDesign(
-            seed=seed,
-            n_units=len(sizes),
-            rows=rows[order],
-            sizes=sizes if sizes.max() > 1 else None,
-            gradients=gradients,
-            chain=chain is not None,
-        )
+    def _setting_rows(self) -> list[tuple[str, str]]:
+        has_gradients = "gradients" in self._required
+        return [("Target", describe_target(self.distribution, has_gradients))]
 
-    def _bind(self, binder: Binder, design: SteinDesign) -> Bound:
-        def evaluate() -> SteinBinder:
-            gradients = design.gradients
-            if gradients is not None and design.rows is not None:
-                gradients = take(gradients, design.rows)
-            target = evaluate_target(
-                self.distribution, binder.sample, gradients, design.seed
-            )
-            return SteinBinder(target, binder.whole)
 
-        stein = binder.whole.once(binder, evaluate)
-        geometry, profile, kernel = stein.bind(self._kernel())
-        if self.n_components is not None:
-            sizes = (
-                np.ones(design.n_units, int) if design.sizes is None else design.sizes
-            )
-            rng = generator(design.seed, Stream.LANDMARKS)
-            gram = spectral_stein_gram(geometry, profile, self.n_components, sizes, rng)
-        else:
-            gram = stein_gram(geometry, profile)
-            if design.sizes is not None:
-                gram = Clusters(design.sizes, summed=True).average(gram)
-        fitted = {"distribution_": stein.target.distribution, "serial_": design.chain}
-        return Bound(gram, kernel, fitted)
-
-    def _simulator(
-        self, sample: Sample, bound: Bound, design: Design
-    ) -> Callable[[int], Sample] | None:
-        if not self._is_family:
-            return None
-        fitted = bound.attributes["distribution_"].estimator
-
-        def simulate(draw: int) -> Sample:
-            seed = child_seed(design.seed, Stream.REFITS, draw)
-            rows = copy(fitted).set_params(random_state=seed).sample(sample.n_rows)[0]
-            # They come sorted by component, and the design may use only some of them.
-            rows = np.random.default_rng(seed).permutation(rows)
-            return sample.with_matrix(to_device(rows, sample.values))
-
-        return simulate
-
-    def _as_fitted(self) -> BaseKernelTest:
-        fitted = {"distribution": self.distribution_, "serial": self.serial_}
-        return super()._as_fitted().set_params(**fitted)
-
-    def _summary_rows(self) -> list[tuple[str, str]]:
-        rows = super()._summary_rows()
-        rows.insert(
-            1,
-            (
-                "Target",
-                describe_target(self.distribution, "gradients" in self._required),
-            ),
-        )
-        if self.serial_:
-            rows.insert(
-                2, ("Dependence", "a chain, tested in separated blocks of rows")
-            )
-        return rows
+def _one_over_pairs_of_units(design: Design) -> float:
+    """One over the number of ordered pairs of rows in different units."""
+    sizes = design.units.all_sizes().astype(float)
+    return 1 / (sizes.sum() ** 2 - sizes @ sizes)

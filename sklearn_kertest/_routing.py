@@ -1,15 +1,17 @@
 """Finding the test inside an estimator, and the metadata that are meant for it."""
 
-from typing import Any
-
 from sklearn import get_config
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object, process_routing
 
-from ._base import BaseKernelTest
+from ._base import BaseKernelTest, Metadata, metadata_names, rescore
+from ._data.frames import Frame
 
 
-def split_pipeline(estimator: Any) -> tuple[Pipeline | None, Any, str]:
+def split_pipeline(
+    estimator: BaseEstimator,
+) -> tuple[Pipeline | None, BaseEstimator, str]:
     """The steps before the last, the last, and the prefix of its parameters."""
     if not isinstance(estimator, Pipeline):
         return None, estimator, ""
@@ -17,7 +19,7 @@ def split_pipeline(estimator: Any) -> tuple[Pipeline | None, Any, str]:
     return (estimator[:-1] if len(estimator) > 1 else None), last, f"{name}__"
 
 
-def check_test(estimator: Any) -> BaseKernelTest:
+def check_test(estimator: BaseEstimator) -> BaseKernelTest:
     test = split_pipeline(estimator)[1]
     if not isinstance(test, BaseKernelTest):
         raise ValueError(
@@ -27,7 +29,7 @@ def check_test(estimator: Any) -> BaseKernelTest:
     return test
 
 
-def route(owner: Any, method: str, params: dict[str, Any]) -> dict[str, Any]:
+def route(owner: BaseEstimator, method: str, params: Metadata) -> Metadata:
     """The metadata for a meta-estimator's `estimator`; all, if routing is off."""
     params = {name: value for name, value in params.items() if value is not None}
     if not get_config()["enable_metadata_routing"]:
@@ -36,8 +38,8 @@ def route(owner: Any, method: str, params: dict[str, Any]) -> dict[str, Any]:
 
 
 def split_metadata(
-    estimator: Any, method: str, params: dict[str, Any]
-) -> tuple[dict[str, Any], dict[str, Any]]:
+    estimator: BaseEstimator, method: str, params: Metadata
+) -> tuple[Metadata, Metadata]:
     """Part an estimator's metadata into those of its earlier steps and of its test.
 
     Without routing, the test's may come with or without the name of its step.
@@ -49,22 +51,22 @@ def split_metadata(
             () if head is None else get_routing_for_object(head).consumes("fit", params)
         )
         return {name: params[name] for name in wanted}, dict(routed)
-    for_head, for_test = {}, {}
+    for_head, for_test, names = {}, {}, metadata_names(test)
     for name, value in params.items():
-        if name.removeprefix(prefix) in test._metadata:
+        if name.removeprefix(prefix) in names:
             for_test[name.removeprefix(prefix)] = value
         elif head is not None and name.split("__")[0] in head.named_steps:
             for_head[name] = value
         else:
             raise TypeError(
                 f"{method} got an unexpected argument {name!r}; {type(test).__name__} "
-                f"takes {', '.join(test._metadata)}."
+                f"takes {', '.join(names)}."
             )
     return for_head, for_test
 
 
 def score_test(
-    estimator: Any, X: Any, y: Any, params: dict[str, Any]
+    estimator: BaseEstimator, X: Frame, y: Frame, params: Metadata
 ) -> tuple[float, float]:
     """The SNR and power of a fitted test, at the end of a pipeline or in a search."""
     estimator = getattr(estimator, "best_estimator_", estimator)
@@ -73,4 +75,4 @@ def score_test(
     if hasattr(last, "best_estimator_"):
         return score_test(last, X, y, params)
     metadata = split_metadata(estimator, "score", params)[1]
-    return check_test(estimator)._score(X, y, **metadata)
+    return rescore(check_test(estimator), X, y, **metadata)

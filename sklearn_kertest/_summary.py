@@ -2,10 +2,11 @@
 
 import textwrap
 from collections.abc import Sequence
-from typing import Any
 
 from sklearn.frozen import FrozenEstimator
 from sklearn.gaussian_process.kernels import Kernel
+
+from ._inference.splitting import BOUND
 
 WIDTH = 79
 
@@ -18,17 +19,19 @@ _METHODS = {
     "permutation": "permutation",
     "wild": "random signs",
     "bootstrap": "parametric bootstrap",
+    "splitting": "multilevel splitting",
+    "bound": "multilevel splitting",
     "multisplit": "combined over splits",
 }
 
 
-def one_line(value: Any, width: int = 60) -> str:
+def one_line(value: object, width: int = 60) -> str:
     text = f"{value:.4g}" if isinstance(value, float) else str(value)
     text = " ".join(text.split())
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
-def describe(value: Any, width: int = 60) -> str:
+def describe(value: object, width: int = 60) -> str:
     """A parameter in a few words; of a kernel's transform, only the steps' names."""
     if not isinstance(value, Kernel) or getattr(value, "transform", None) is None:
         return one_line(value, width)
@@ -43,7 +46,7 @@ def describe(value: Any, width: int = 60) -> str:
     return one_line(f"{plain!r} {text}", width)
 
 
-def describe_params(params: dict[str, Any]) -> str:
+def describe_params(params: dict[str, object]) -> str:
     shown = [
         describe(value)
         if isinstance(value, Kernel)
@@ -54,11 +57,15 @@ def describe_params(params: dict[str, Any]) -> str:
     return ", ".join(shown) or "the estimator as given"
 
 
+def pvalue_number(pvalue: float) -> str:
+    return f"< {BOUND:g}" if pvalue == BOUND else f"{pvalue:.3g}"
+
+
 def pvalue_text(pvalue: float, method: str, n_resamples: int | None = None) -> str:
     how = _METHODS[method]
     if n_resamples and method in ("permutation", "wild", "bootstrap"):
         how += f", {n_resamples:,} resamples"
-    return f"{pvalue:.3g} ({how})"
+    return f"{pvalue_number(pvalue)} ({how})"
 
 
 def fields(title: str, rows: Sequence[tuple[str, str]]) -> str:
@@ -76,9 +83,9 @@ def fields(title: str, rows: Sequence[tuple[str, str]]) -> str:
     return "\n".join([title, *lines])
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     """Columns of numbers to the right of one of text, which gets the space left."""
-    cells = [list(header), *([row[0], *map(_number, row[1:])] for row in rows)]
+    cells = [list(header), *([str(row[0]), *map(_number, row[1:])] for row in rows)]
     widths = [max(len(row[j]) for row in cells) + 2 for j in range(1, len(header))]
     room = WIDTH - 2 - sum(widths)
     names = [one_line(row[0], room) for row in cells]
@@ -89,5 +96,5 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
     )
 
 
-def _number(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
+def _number(value: object) -> str:
+    return pvalue_number(value) if isinstance(value, float) else str(value)

@@ -1,41 +1,24 @@
 """The maximum mean discrepancy test of Gretton et al. (2012)."""
 
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from ._base import metadata_requests
-from ._binding import Bound
-from ._columns import read_columns
-from ._design import Needs
+from ._base import BaseResponseTest, Fitted, metadata_requests, rescore
+from ._data.columns import read_columns
+from ._data.features import Features
+from ._data.frames import Frame
 from ._embedding import Embedding
-from ._procedure import Outcome
-from ._response_design import ResponseDesign, read_design
-from ._response_test import BaseResponseTest
-from ._sample import Sample
+from ._inference.problem import Problem
+from ._matrices import kernel_matrix
+from ._nulls.choice import Settings, choose_design
+from ._nulls.design import Design
+from ._nulls.responses import model_response
 
 _STACK = (
     "To compare two samples, stack them: fit(*stack_samples(X1, X2)). For a numeric "
     "response, use KernelAssociationTest."
 )
-
-
-@dataclass(frozen=True, kw_only=True)
-class _GroupDesign(ResponseDesign):
-    @property
-    def scale(self) -> float:
-        """Turns the form in standardised indicators into a weighted mean of MMD²."""
-        assert self.classes is not None
-        n, sizes = self.n_units, np.bincount(self.classes).astype(float)
-        sizes = sizes[sizes > 0]
-        # With z the standardised indicator of a group of m against the other k rows,
-        # z'Az = MMD² · n(m − 1)(k − 1) / (n − 2).
-        weights = n * (sizes - 1) * (n - sizes - 1) / (n - 2)
-        total = weights[0] if len(sizes) == 2 else weights.sum()
-        return 1 / total if total > 0 else 0.0
 
 
 class MMDTwoSample(BaseResponseTest):
@@ -82,7 +65,8 @@ class MMDTwoSample(BaseResponseTest):
         The p-value, which is never 0.
     pvalue_method_ : str
         What gave the p-value: "exact" (enumeration), "permutation", "wild" (for
-        clusters of unequal size) or "pearson3".
+        clusters of unequal size), "splitting", "bound" (it is below 1e-12) or
+        "pearson3".
     reject_ : bool
         Whether ``pvalue_ <= alpha``.
     snr_ : float
@@ -119,13 +103,13 @@ class MMDTwoSample(BaseResponseTest):
     """
 
     _methods = ("auto", "permutation", "pearson3")
-    _metadata = ("strata", "clusters")
     _title = "Maximum mean discrepancy test"
     _hypothesis = "all groups come from one distribution"
     _statistic_name = "Squared MMD"
-    _advice_on_labels = _STACK
 
-    __metadata_request__fit, __metadata_request__score = metadata_requests(_metadata)
+    __metadata_request__fit, __metadata_request__score = metadata_requests(
+        "strata", "clusters"
+    )
 
     def fit(
         self,
@@ -181,7 +165,7 @@ class MMDTwoSample(BaseResponseTest):
         snr : float
             The statistic over its null standard deviation.
         """
-        return self._score(X, y, strata=strata, clusters=clusters)[0]
+        return rescore(self, X, y, strata=strata, clusters=clusters)[0]
 
     def witness(self, X: ArrayLike) -> np.ndarray:
         """Evaluate the witness function, which shows where the groups differ.
@@ -205,7 +189,23 @@ class MMDTwoSample(BaseResponseTest):
         values = self._embedding(self, X)
         return values[:, 0] if len(self.classes_) <= 2 else values
 
-    def _read(self, X: Any, reset: bool = True) -> Sample:
+    def _problem(
+        self,
+        X: Features,
+        y: Frame,
+        settings: Settings,
+        strata: ArrayLike | None = None,
+        clusters: ArrayLike | None = None,
+    ) -> Problem:
+        """The association of the kernel with the groups' indicators, scaled to MMD²."""
+        self._require(y)
+        _check_one_label_per_row(y, X.n_rows)
+        groups = read_columns(y, "y", X.n_rows)[0].as_classes()
+        response = model_response([groups], None, strata)
+        design = choose_design(X, response, settings, clusters)
+        return Problem(design, kernel_matrix, _to_squared_mmd)
+
+    def _read(self, X: Frame, reset: bool) -> Features:
         try:
             return super()._read(X, reset)
         except ValueError as error:
@@ -213,39 +213,42 @@ class MMDTwoSample(BaseResponseTest):
                 raise ValueError(f"{error} {_STACK}") from None
             raise
 
-    def _design(
-        self, sample: Sample, y: Any, seed: int, needs: Needs, **metadata: Any
-    ) -> ResponseDesign:
-        self._require(y)
-        shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
-        if tuple(shape) not in ((sample.n_rows,), (sample.n_rows, 1)):
-            raise ValueError(
-                f"y must hold one group label for each of the {sample.n_rows} samples "
-                f"in X; got shape {tuple(shape)}. {_STACK}"
-            )
-        groups = read_columns(y, "y", sample.n_rows)[0].as_classes()
-        return read_design(
-            _GroupDesign,
-            sample,
-            [groups],
-            seed=seed,
-            method=self.method,
-            needs=needs,
-            **metadata,
+    def _set_own_attributes(self, fitted: Fitted) -> None:
+        design = fitted.evaluation.problem.design
+        units, classes, levels = (
+            design.units,
+            design.response.classes,
+            design.response.levels,
         )
+        assert classes is not None and levels is not None
+        order = np.argsort(levels)
+        self.classes_ = levels[order]
+        inside = classes[:, None] == order[: 1 if len(order) == 2 else None]
+        sizes = inside.sum(axis=0)
+        contrast = inside / sizes.clip(1) - ~inside / (units.count - sizes).clip(1)
+        weights = np.zeros((fitted.features.n_rows, len(sizes)))
+        weights[units.all_rows()] = (contrast / units.all_sizes()[:, None])[
+            units.labels()
+        ]
+        self._embedding = Embedding.of(self.kernel_, fitted.features, weights)
 
-    def _record(
-        self, outcome: Outcome, bound: Bound, sample: Sample, design: Any
-    ) -> None:
-        super()._record(outcome, bound, sample, design)
-        order = np.argsort(design.levels)
-        self.classes_ = design.levels[order]
-        inside = design.classes[:, None] == order[: 1 if len(order) == 2 else None]
-        weights = inside / inside.sum(axis=0).clip(1) - ~inside / (~inside).sum(
-            axis=0
-        ).clip(1)
-        if design.sizes is not None:
-            weights = np.repeat(weights / design.sizes[:, None], design.sizes, axis=0)
-        on_rows = np.zeros((sample.n_rows, weights.shape[1]))
-        on_rows[slice(None) if design.rows is None else design.rows] = weights
-        self._embedding = Embedding.of(self.kernel_, sample, on_rows)
+
+def _to_squared_mmd(design: Design) -> float:
+    """Turns the form in standardised indicators into a weighted mean of MMD²."""
+    assert design.response.classes is not None
+    n, sizes = design.units.count, np.bincount(design.response.classes).astype(float)
+    sizes = sizes[sizes > 0]
+    # With z the standardised indicator of a group of m against the other k rows,
+    # z'Az = MMD² · n(m − 1)(k − 1) / (n − 2).
+    weights = n * (sizes - 1) * (n - sizes - 1) / (n - 2)
+    total = weights[0] if len(sizes) == 2 else weights.sum()
+    return 1 / total if total > 0 else 0.0
+
+
+def _check_one_label_per_row(y: Frame, n_rows: int) -> None:
+    shape = tuple(y.shape if hasattr(y, "shape") else np.asarray(y).shape)
+    if shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(
+            f"y must hold one group label for each of the {n_rows} samples in X; got "
+            f"shape {shape}. {_STACK}"
+        )

@@ -1,17 +1,23 @@
 """Checks and comparisons of parameters and arguments."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral, Real
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import check_random_state
 
+from ._data.frames import Labels, index_of
 
-def check_number(value: Any, name: str, besides: str = "", kind: type = Real) -> None:
+Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
+
+
+def check_number(
+    value: object, name: str, besides: str = "", kind: type = Real
+) -> None:
     """Require a positive finite number; `besides` names what else would have done."""
     valid = isinstance(value, kind) and not isinstance(value, bool)
     if not (valid and 0 < float(value) < np.inf):  # type: ignore[arg-type]
@@ -19,25 +25,25 @@ def check_number(value: Any, name: str, besides: str = "", kind: type = Real) ->
         raise ValueError(f"{name} must be {besides}a positive {noun}; got {value!r}.")
 
 
-def check_level(value: Any, name: str = "alpha") -> None:
+def check_level(value: object, name: str = "alpha") -> None:
     if not (isinstance(value, Real) and 0 < float(value) < 1):
         raise ValueError(f"{name} must be a number between 0 and 1; got {value!r}.")
 
 
-def check_option(value: Any, name: str, options: Collection[str]) -> None:
+def check_option(value: object, name: str, options: Collection[str]) -> None:
     if not (isinstance(value, str) and value in options):
         listed = ", ".join(map(repr, options))
         raise ValueError(f"{name} must be one of {listed}; got {value!r}.")
 
 
-def check_rng(random_state: Any) -> np.random.RandomState | np.random.Generator:
+def check_rng(random_state: Seed) -> np.random.RandomState | np.random.Generator:
     """scikit-learn's `check_random_state`, which also lets a Generator through."""
     if isinstance(random_state, np.random.Generator):
         return random_state
     return check_random_state(random_state)
 
 
-def draw_seed(*random_states: Any) -> int:
+def draw_seed(*random_states: Seed) -> int:
     """One integer from the first of nested estimators' random states that is set."""
     rng = check_rng(next((state for state in random_states if state is not None), None))
     if isinstance(rng, np.random.Generator):
@@ -46,7 +52,7 @@ def draw_seed(*random_states: Any) -> int:
 
 
 @contextmanager
-def fresh_fit(estimator: Any) -> Iterator[None]:
+def fresh_fit(estimator: object) -> Iterator[None]:
     """Leave no fitted attribute of an earlier fit, nor of one that fails."""
 
     def forget() -> None:
@@ -84,18 +90,10 @@ def same_value(a: Any, b: Any) -> bool:
     return bool(np.array_equal(a, b))
 
 
-def column_labels(X: Any) -> list[Any] | None:
-    """The column names of a data frame."""
-    columns = getattr(X, "columns", None)
-    if columns is None:
-        return None
-    return columns.tolist() if hasattr(columns, "tolist") else list(columns)
-
-
 def weights_by_column(
     weights: Any,
     width: int,
-    labels: Sequence[Any] | None,
+    labels: Labels | None,
     columns: np.ndarray | None,
 ) -> np.ndarray:
     """A kernel's weights for each set, of shape (n_sets, width).
@@ -103,7 +101,7 @@ def weights_by_column(
     `labels` name all columns of X, and `columns` are the sets' positions among them.
     """
     by_name = isinstance(weights, Mapping) or (
-        hasattr(weights, "iloc") and weights.index.dtype.kind not in "iu"
+        (index := index_of(weights)) is not None and index.dtype.kind not in "iu"
     )
     if by_name and labels is not None and not isinstance(labels, range):
         wanted = np.arange(len(labels))[None] if columns is None else columns
@@ -125,25 +123,3 @@ def weights_by_column(
     if not np.isfinite(values).all():
         raise ValueError("The kernel's weights contain NaN or infinity.")
     return values if columns is None else values[0, columns]
-
-
-def check_aligned(**arguments: Any) -> None:
-    """Refuse pandas objects that hold the same rows in different orders."""
-    indexed = [(name, a.index) for name, a in arguments.items() if hasattr(a, "iloc")]
-    for position, (name, index) in enumerate(indexed):
-        for other_name, other in indexed[:position]:
-            if index.equals(other) or len(index) != len(other):
-                continue
-            # A fresh RangeIndex shares labels with a filtered one by chance.
-            shared = index.isin(other)
-            if (shared.all() and other.isin(index).all()) or (
-                shared.mean() > 0.5
-                and index.dtype.kind not in "iu"
-                and (index != other)[shared].any()
-            ):
-                raise ValueError(
-                    f"{other_name} and {name} have the same index labels in a "
-                    "different order. Align them, as in "
-                    f"{name}.loc[{other_name}.index], or pass arrays to match rows by "
-                    "position."
-                )

@@ -18,8 +18,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process.kernels import Kernel
 from sklearn.utils import check_array, check_scalar
 
-from ._grid import check_grid, quadrature_weights
-from ._validation import check_rng
+from ._data.grid import check_grid, quadrature_weights
+from ._validation import Seed, check_rng
 
 __all__ = [
     "BrownianBridge",
@@ -30,7 +30,7 @@ __all__ = [
     "Measure",
 ]
 
-_Seed = int | np.random.RandomState | np.random.Generator | None
+
 _OnCurves = Callable[[np.ndarray], ArrayLike]
 
 
@@ -92,7 +92,7 @@ class Measure(ABC):
         """
 
     @abstractmethod
-    def sample(self, n_samples: int, random_state: _Seed = None) -> np.ndarray:
+    def sample(self, n_samples: int, random_state: Seed = None) -> np.ndarray:
         """Draw independent curves.
 
         Parameters
@@ -188,7 +188,7 @@ class GaussianMeasure(Measure):
         self._check_columns(curves.shape[1])
         return curves - self.mean
 
-    def sample(self, n_samples: int, random_state: _Seed = None) -> np.ndarray:
+    def sample(self, n_samples: int, random_state: Seed = None) -> np.ndarray:
         check_scalar(n_samples, "n_samples", Integral, min_val=1)
         factor = self._factor()
         normal = check_rng(random_state).standard_normal((n_samples, len(factor)))
@@ -366,7 +366,7 @@ class GibbsMeasure(Measure):
     def sample(
         self,
         n_samples: int,
-        random_state: _Seed = None,
+        random_state: Seed = None,
         *,
         n_steps: int = 500,
         step_size: float = 0.3,

@@ -17,28 +17,34 @@ With x and y the rows after the kernel's `transform`, ``d = x − y`` and p colu
 
 import inspect
 from abc import abstractmethod
+from collections.abc import Callable
 from copy import deepcopy
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.gaussian_process.kernels import Hyperparameter, Kernel
 from sklearn.metrics.pairwise import check_pairwise_arrays
 
+from ._data.frames import Frame, Labels, column_labels
 from ._engine.arrays import (
     ALL,
     Array,
     concat_rows,
     decay,
+    is_on_device,
     namespace,
+    on_host,
     overwrite,
     reciprocal,
     spans,
+    to_device,
+    to_host,
 )
 from ._engine.points import Pairs, Points, make_points
-from ._validation import check_number, column_labels, same_value, weights_by_column
+from ._validation import check_number, same_value, weights_by_column
 
 __all__ = [
     "IBS",
@@ -50,13 +56,17 @@ __all__ = [
     "Linear",
     "NormGaussian",
     "Polynomial",
+    "RadialKernel",
 ]
+
+_Transform: TypeAlias = BaseEstimator | None
+_Median = Callable[[str], np.ndarray] | None
 
 
 class _BaseKernel(Kernel):
     """A kernel is a formula in the quantities of `Pairs`, and holds no state."""
 
-    transform: Any = None
+    transform: _Transform = None
 
     @abstractmethod
     def _evaluate(self, pairs: Pairs, length_scale: Array) -> Array:
@@ -65,16 +75,18 @@ class _BaseKernel(Kernel):
     def _check(self) -> None:
         """Raise if a parameter is invalid."""
 
-    def _prepare(self, points: Points, labels: Any, columns: Any = None) -> Points:
+    def _prepare(
+        self, points: Points, labels: Labels | None, columns: np.ndarray | None = None
+    ) -> Points:
         """Check or weight the rows; `columns` says where in X each set came from."""
         return points
 
-    def _length_scale(self, points: Points, median: Any = None) -> np.ndarray:
+    def _length_scale(self, points: Points, median: _Median = None) -> np.ndarray:
         return np.ones(1)
 
     def __call__(
         self, X: ArrayLike, Y: ArrayLike | None = None, eval_gradient: bool = False
-    ) -> Any:
+    ) -> Array:
         """Return the kernel matrix ``k(X, Y)``, and optionally its gradient.
 
         Parameters
@@ -102,7 +114,7 @@ class _BaseKernel(Kernel):
         length_scale = points.per_set(self._length_scale(points))
         values = self._evaluate(pairs, length_scale)
         if not eval_gradient:
-            return values[0]
+            return values[0, ...]
         if not self.n_dims:
             return values[0], np.empty((n_left, n_left, 0))
         return values[0], self._gradient(pairs, length_scale, values)[0, ..., None]
@@ -110,16 +122,19 @@ class _BaseKernel(Kernel):
     def _gradient(self, pairs: Pairs, length_scale: Array, values: Array) -> Array:
         raise NotImplementedError
 
-    def _points(self, X: Any, Y: Any) -> tuple[Points, int]:
+    def _points(self, X: Frame, Y: Frame) -> tuple[Points, int]:
         self._check()
-        labels = column_labels(X)
-        if self.transform is not None:
-            # Copies, since a transform may work in place.
-            X, Y = deepcopy(X), deepcopy(Y)
-            fitted = clone(self.transform).fit(X if Y is None else Y, None)
-            X, Y = fitted.transform(X), None if Y is None else fitted.transform(Y)
-        left, right = check_pairwise_arrays(X, Y, dtype=np.float64)
+        labels, like = column_labels(X), next(filter(is_on_device, (X, Y)), None)
+        X, Y = (to_host(side) if is_on_device(side) else side for side in (X, Y))
+        with on_host():
+            if self.transform is not None:
+                # Copies, since a transform may work in place.
+                X, Y = deepcopy(X), deepcopy(Y)
+                fitted = clone(self.transform).fit(X if Y is None else Y, None)
+                X, Y = fitted.transform(X), None if Y is None else fitted.transform(Y)
+            left, right = check_pairwise_arrays(X, Y, dtype=np.float64)
         rows = left if Y is None else concat_rows([left, right])
+        rows = rows if like is None else to_device(rows, like)
         return self._prepare(make_points(rows), labels), left.shape[0]
 
     def diag(self, X: ArrayLike) -> np.ndarray:
@@ -135,8 +150,10 @@ class _BaseKernel(Kernel):
         K_diag : ndarray of shape (n_samples,)
             The kernel of each row with itself.
         """
+        if is_on_device(X):
+            return to_device(self.diag(to_host(X)), X)
         points, n = self._points(X, None)
-        if self.transform is not None and not isinstance(self, _RadialKernel):
+        if self.transform is not None and not isinstance(self, _ScaledKernel):
             other = self._points(X, np.multiply(X, 2))[0]
             if not np.allclose(other.norms[:, :n], points.norms):
                 raise ValueError(
@@ -154,7 +171,11 @@ class _BaseKernel(Kernel):
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Get the parameters, with those of `transform` if `deep`."""
         params = super().get_params()
-        if deep and hasattr(self.transform, "get_params"):
+        if (
+            deep
+            and self.transform is not None
+            and hasattr(self.transform, "get_params")
+        ):
             nested = self.transform.get_params().items()
             params.update((f"transform__{name}", value) for name, value in nested)
         return params
@@ -182,7 +203,7 @@ class _BaseKernel(Kernel):
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-class _RadialKernel(_BaseKernel):
+class _ScaledKernel(_BaseKernel):
     """A function of distance over a length scale."""
 
     _metric = "euclidean"
@@ -191,7 +212,7 @@ class _RadialKernel(_BaseKernel):
         self,
         length_scale: float | str = "median",
         factor: float = 1.0,
-        transform: Any = None,
+        transform: _Transform = None,
     ) -> None:
         self.length_scale = length_scale
         self.factor = factor
@@ -212,7 +233,7 @@ class _RadialKernel(_BaseKernel):
         if not (isinstance(self.length_scale, str) and self.length_scale in rules):
             check_number(self.length_scale, "length_scale", '"median", "dimension" or ')
 
-    def _length_scale(self, points: Points, median: Any = None) -> np.ndarray:
+    def _length_scale(self, points: Points, median: _Median = None) -> np.ndarray:
         if self.length_scale == "dimension":
             return self.factor * np.sqrt(points.n_features / 2)
         if self.length_scale != "median":
@@ -226,7 +247,46 @@ class _RadialKernel(_BaseKernel):
         return self.factor * median(self._metric)
 
 
-class Gaussian(_RadialKernel):
+class RadialKernel(_ScaledKernel):
+    """Base class of the kernels ``f(ρ)``, where ``ρ = ‖x − y‖² / ℓ²``.
+
+    A subclass defines :meth:`profile`, and then works in the association and two-sample
+    tests, the search and the scan. With :meth:`derivatives` it works in the
+    goodness-of-fit test, and with :meth:`frequencies` under its `n_components` too.
+
+    Parameters
+    ----------
+    length_scale : float, "median" or "dimension", default="median"
+        As in :class:`Gaussian`.
+    factor : float, default=1.0
+        ℓ is `factor` times `length_scale`.
+    transform : transformer, default=None
+        Applied to the rows first. It is fitted without the response.
+    """
+
+    @abstractmethod
+    def profile(self, rho: Array) -> Array:
+        """Return f at an array of ρ, which may be overwritten."""
+
+    def derivatives(self, values: Array, rho: Array) -> tuple[Array, Array]:
+        """Return f′ and f″ as new arrays, given the `values` of f at ρ."""
+        raise NotImplementedError(f"{type(self).__name__} defines no derivatives.")
+
+    def frequencies(
+        self, shape: tuple[int, int], rng: np.random.Generator
+    ) -> np.ndarray:
+        """Draw rows ω such that ``f(‖d‖²)`` is the mean of ``cos⟨ω, d⟩``."""
+        raise NotImplementedError(f"{type(self).__name__} defines no frequencies.")
+
+    def _evaluate(self, pairs: Pairs, length_scale: Array) -> Array:
+        return self.profile(pairs.half_squares * (-2 * length_scale**-2))
+
+    def _gradient(self, pairs: Pairs, length_scale: Array, values: Array) -> Array:
+        rho = pairs.half_squares * (-2 * length_scale**-2)
+        return -2 * rho * self.derivatives(values, rho)[0]
+
+
+class Gaussian(RadialKernel):
     """The Gaussian kernel, ``exp(−‖x − y‖² / (2ℓ²))``.
 
     Parameters
@@ -248,11 +308,17 @@ class Gaussian(_RadialKernel):
            [0.607, 1.   ]])
     """
 
-    def _evaluate(self, pairs: Pairs, length_scale: Array) -> Array:
-        return decay(pairs.half_squares * length_scale**-2)
+    def profile(self, rho: Array) -> Array:
+        rho *= -0.5
+        return decay(rho)
 
-    def _gradient(self, pairs: Pairs, length_scale: Array, values: Array) -> Array:
-        return -2 * pairs.half_squares / length_scale**2 * values
+    def derivatives(self, values: Array, rho: Array) -> tuple[Array, Array]:
+        return values * -0.5, values * 0.25
+
+    def frequencies(
+        self, shape: tuple[int, int], rng: np.random.Generator
+    ) -> np.ndarray:
+        return rng.standard_normal(shape)
 
 
 class NormGaussian(Gaussian):
@@ -281,11 +347,13 @@ class NormGaussian(Gaussian):
         """Return False: the kernel depends on the origin."""
         return False
 
-    def _prepare(self, points: Points, labels: Any, columns: Any = None) -> Points:
+    def _prepare(
+        self, points: Points, labels: Labels | None, columns: np.ndarray | None = None
+    ) -> Points:
         return points.with_column(2 * points.norms**0.5)
 
 
-class IMQ(_RadialKernel):
+class IMQ(RadialKernel):
     """The inverse multiquadric kernel, ``(1 + ‖x − y‖² / ℓ²)^(−1/2)``.
 
     Its slow decay lets a Stein test see rows that have strayed far from the target.
@@ -306,16 +374,45 @@ class IMQ(_RadialKernel):
     array([[0.707]])
     """
 
-    def _evaluate(self, pairs: Pairs, length_scale: Array) -> Array:
-        values = pairs.half_squares * (-2 * length_scale**-2)
-        values += 1.0
-        return reciprocal(overwrite("sqrt", values))
+    def profile(self, rho: Array) -> Array:
+        rho += 1.0
+        return reciprocal(overwrite("sqrt", rho))
 
-    def _gradient(self, pairs: Pairs, length_scale: Array, values: Array) -> Array:
-        return -2 * pairs.half_squares / length_scale**2 * values**3
+    def derivatives(self, values: Array, rho: Array) -> tuple[Array, Array]:
+        second = values * values
+        first = second * values
+        first *= -0.5
+        second *= first
+        second *= -1.5
+        return first, second
+
+    def frequencies(
+        self, shape: tuple[int, int], rng: np.random.Generator
+    ) -> np.ndarray:
+        return rng.standard_normal(shape) * np.sqrt(rng.gamma(0.5, 2, (shape[0], 1)))
 
 
-class Laplacian(_RadialKernel):
+class _RationalQuadratic(RadialKernel):
+    """The formula of scikit-learn's kernel of that name."""
+
+    def __init__(self, alpha: float) -> None:
+        self.alpha = alpha
+
+    def profile(self, rho: Array) -> Array:
+        return (1 + rho / (2 * self.alpha)) ** -self.alpha
+
+    def derivatives(self, values: Array, rho: Array) -> tuple[Array, Array]:
+        inverse = -1 / (2 + rho / self.alpha)
+        return values * inverse, values * inverse**2 * (1 + 1 / self.alpha)
+
+    def frequencies(
+        self, shape: tuple[int, int], rng: np.random.Generator
+    ) -> np.ndarray:
+        normal = rng.standard_normal(shape)
+        return normal * np.sqrt(rng.gamma(self.alpha, 1 / self.alpha, (shape[0], 1)))
+
+
+class Laplacian(_ScaledKernel):
     """The Laplacian kernel, ``exp(−‖x − y‖₁ / ℓ)``.
 
     Parameters
@@ -364,11 +461,13 @@ class Linear(_BaseKernel):
     array([[2.5]])
     """
 
-    def __init__(self, weights: Any = None, transform: Any = None) -> None:
+    def __init__(self, weights: Frame = None, transform: _Transform = None) -> None:
         self.weights = weights
         self.transform = transform
 
-    def _prepare(self, points: Points, labels: Any, columns: Any = None) -> Points:
+    def _prepare(
+        self, points: Points, labels: Labels | None, columns: np.ndarray | None = None
+    ) -> Points:
         if self.weights is None:
             return points
         width = points.values.shape[-1]
@@ -398,7 +497,7 @@ class Polynomial(_BaseKernel):
     """
 
     def __init__(
-        self, degree: int = 2, coef0: float = 0, transform: Any = None
+        self, degree: int = 2, coef0: float = 0, transform: _Transform = None
     ) -> None:
         self.degree = degree
         self.coef0 = coef0
@@ -436,7 +535,7 @@ class HeExponential(_BaseKernel):
     array([[0.368]])
     """
 
-    def __init__(self, transform: Any = None) -> None:
+    def __init__(self, transform: _Transform = None) -> None:
         self.transform = transform
 
     def _evaluate(self, pairs: Pairs, length_scale: Array) -> Array:
@@ -461,7 +560,7 @@ class Energy(_BaseKernel):
     array([[1.]])
     """
 
-    def __init__(self, transform: Any = None) -> None:
+    def __init__(self, transform: _Transform = None) -> None:
         self.transform = transform
 
     def _evaluate(self, pairs: Pairs, length_scale: Array) -> Array:
@@ -488,7 +587,9 @@ class IBS(_BaseKernel):
         """Return True: the kernel depends on differences of rows alone."""
         return True
 
-    def _prepare(self, points: Points, labels: Any, columns: Any = None) -> Points:
+    def _prepare(
+        self, points: Points, labels: Labels | None, columns: np.ndarray | None = None
+    ) -> Points:
         xp = namespace(points.values)
         low, high = float(xp.min(points.values)), float(xp.max(points.values))
         if low < 0 or high > 2:

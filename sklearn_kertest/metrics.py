@@ -14,10 +14,10 @@ Examples
 (True, 1.0)
 """
 
-from typing import Any
-
+from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from ._data.frames import Frame
 from ._routing import score_test
 
 __all__ = ["power_scorer", "snr_scorer"]
@@ -29,7 +29,9 @@ class _Scorer:
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def __call__(self, estimator: Any, X: Any, y: Any = None, **metadata: Any) -> float:
+    def __call__(
+        self, estimator: BaseEstimator, X: Frame, y: Frame = None, **metadata: Frame
+    ) -> float:
         snr, power = score_test(estimator, X, y, metadata)
         return snr if self.name == "snr" else power
 

@@ -31,9 +31,9 @@ def mmd(K, first):
     """The unbiased MMD² between the rows where `first` holds and the others."""
     a, b = np.flatnonzero(first), np.flatnonzero(~first)
     within = [
-        np.mean([K[i, j] for i, j in itertools.permutations(g, 2)]) for g in (a, b)
+        off_diagonal(K[np.ix_(g, g)]).sum() / len(g) / (len(g) - 1) for g in (a, b)
     ]
-    return sum(within) - 2 * np.mean([K[i, j] for i in a for j in b])
+    return sum(within) - 2 * K[np.ix_(a, b)].mean()
 
 
 def all_permutations(A, Z):

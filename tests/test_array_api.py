@@ -1,11 +1,14 @@
 """Arrays of other libraries give the result of NumPy, and stay on their device."""
 
+import threading
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.gaussian_process.kernels import RBF, Matern
+from sklearn.mixture import GaussianMixture
 
 from sklearn_kertest import (
     FeatureSetScan,
@@ -41,7 +44,7 @@ def move(request):
         yield lambda values: xp.asarray(values, device=device, copy=True)
 
 
-@pytest.fixture(params=[40, 264])
+@pytest.fixture(params=[40, 264, 1030])
 def X(request, rng):
     return rng.uniform(0, 2, size=(request.param, 3))
 
@@ -118,7 +121,7 @@ def test_metadata(case, move, X, rng):
     assert_as_numpy(KernelAssociationTest(**QUICK), move, X, y, **metadata)
 
 
-@each("case", ["default", "function", "gradients", "clusters", "low rank"])
+@each("case", ["default", "function", "gradients", "clusters", "low rank", "family"])
 def test_goodness_of_fit(case, move, X, rng):
     X = rng.normal(size=X.shape)
     params, metadata = {
@@ -127,8 +130,12 @@ def test_goodness_of_fit(case, move, X, rng):
         "gradients": ({}, {"gradients": -X}),
         "clusters": ({}, {"clusters": np.arange(len(X)) // 2}),
         "low rank": ({"n_components": 8}, {}),
+        "family": (
+            {"distribution": GaussianMixture(), "n_resamples": 2, "method": "wild"},
+            {},
+        ),
     }[case]
-    assert_as_numpy(KSDGoodnessOfFit(**QUICK, **params), move, X, **metadata)
+    assert_as_numpy(KSDGoodnessOfFit(**QUICK | params), move, X, **metadata)
 
 
 @each(
@@ -174,3 +181,63 @@ def test_stack_samples_and_score(move, X):
     assert stacked.device == move(X).device
     test = MMDTwoSample(**QUICK).fit(stacked, y)
     assert test.score(stacked, y) == pytest.approx(MMDTwoSample(**QUICK).fit(X, y).snr_)
+
+
+def test_witness_and_kernel_take_rows_from_anywhere(move, X):
+    y, new = np.arange(len(X)) % 2, X[:5] + 0.1
+    host, device = (MMDTwoSample(**QUICK).fit(rows, y) for rows in (X, move(X)))
+    assert_allclose(device.witness(new), host.witness(new), atol=1e-10)
+    assert_allclose(to_numpy(host.witness(move(new))), host.witness(new), atol=1e-10)
+    assert_allclose(to_numpy(device.kernel_(move(new))), host.kernel_(new))
+    assert_allclose(to_numpy(device.kernel_.diag(move(new))), 1)
+
+
+def test_a_device_that_rounds_its_products_is_refused(monkeypatch, X):
+    xp = pytest.importorskip("array_api_strict")
+    kind = type(xp.asarray(X))
+    exact = kind.__matmul__
+
+    def rounded(a, b):
+        return xp.astype(xp.astype(exact(a, b), xp.float32), a.dtype)
+
+    monkeypatch.setattr(kind, "__matmul__", rounded)
+    with (
+        config_context(array_api_dispatch=True),
+        pytest.raises(ValueError, match="float64"),
+    ):
+        MMDTwoSample().fit(xp.asarray(X), np.arange(len(X)) % 2)
+
+
+@each("params", [{}, {"n_components": 8}, {"regularization": 0.1}], ids=str)
+def test_a_device_multiplies_in_float64_and_in_the_calling_thread(
+    params, monkeypatch, X
+):
+    """So TF32 changes nothing, and modes such as torch.inference_mode stay in force."""
+    xp, seen = pytest.importorskip("array_api_strict"), set()
+    kind = type(xp.asarray(X))
+    exact = kind.__matmul__
+
+    def spy(a, b):
+        seen.add((a.dtype, b.dtype, threading.current_thread()))
+        return exact(a, b)
+
+    monkeypatch.setattr(kind, "__matmul__", spy)
+    with config_context(array_api_dispatch=True):
+        MMDTwoSample(**params).fit(xp.asarray(X), np.arange(len(X)) % 2)
+    assert seen == {(xp.float64, xp.float64, threading.current_thread())}
+
+
+def test_torch_inference_mode(X):
+    torch = pytest.importorskip("torch")
+    search = KernelSearchCV(MMDTwoSample(**QUICK))
+    with config_context(array_api_dispatch=True), torch.inference_mode():
+        assert_as_numpy(search, torch.asarray, X, np.arange(len(X)) % 2)
+
+
+def test_jax_needs_x64(X):
+    jax, y = pytest.importorskip("jax"), np.arange(len(X)) % 2
+    with config_context(array_api_dispatch=True):
+        with pytest.raises(ValueError, match="jax_enable_x64"):
+            MMDTwoSample().fit(jax.numpy.asarray(X), y)
+        with jax.enable_x64():
+            assert_as_numpy(MMDTwoSample(**QUICK), jax.numpy.asarray, X, y)

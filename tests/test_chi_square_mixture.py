@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from sklearn_kertest._engine.chi_square_mixture import mixture_tail
+from sklearn_kertest._inference.chi_square_mixture import mixture_tail
 
 TINY = np.finfo(np.float64).tiny
 weight_lists = st.lists(st.floats(-12, 0).map(np.exp), min_size=1, max_size=30)

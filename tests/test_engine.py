@@ -1,8 +1,4 @@
-"""The engine's storages, draws and stopping rule."""
-
-import _thread
-import signal
-import threading
+"""Storages, tables of bins, arrangements and the stopping rule."""
 
 import numpy as np
 import oracles
@@ -11,24 +7,28 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 from scipy import stats
-from sklearn import config_context
-from threadpoolctl import threadpool_info
 
-from sklearn_kertest import KernelAssociationTest, MMDTwoSample
+from sklearn_kertest import MMDTwoSample
 from sklearn_kertest._engine import moments
 from sklearn_kertest._engine.arrays import ALL
-from sklearn_kertest._engine.bins import N_BINS, BinnedPermutationNull
-from sklearn_kertest._engine.candidates import Candidates
-from sklearn_kertest._engine.draws import Shuffles, Signs
+from sklearn_kertest._engine.bins import Bins
 from sklearn_kertest._engine.gram import Block, Factor, Gram
-from sklearn_kertest._engine.nulls import LogisticNull, PermutationNull, SignNull
-from sklearn_kertest._engine.resamplers import Maximum
-from sklearn_kertest._engine.resampling import Resampler, resample
-from sklearn_kertest._engine.storage import Dense, Factored, Tiled
-from sklearn_kertest._engine.tasks import for_each
+from sklearn_kertest._engine.storage import Dense, Factored
+from sklearn_kertest._engine.tiled import Tiled
+from sklearn_kertest._inference.monte_carlo import Resampler, monte_carlo
+from sklearn_kertest._inference.resamplers import Maximum
+from sklearn_kertest._inference.result import Request, Result
+from sklearn_kertest._inference.statistic import Statistic
+from sklearn_kertest._inference.ties import Ties
+from sklearn_kertest._nulls.arrangements import Classes, Shuffles, Signs
+from sklearn_kertest._nulls.schemes import LogisticNull, PermutationNull, SignNull
 from sklearn_kertest.kernels import Gaussian
 
 PLAIN = np.array([np.inf])
+KINDS = [
+    *("permutation", "strata", "pairs", "covariates", "signs", "wild"),
+    *("wild with covariates", "logistic", "multinomial"),
+]
 
 
 def make_null(kind, n, rng):
@@ -38,6 +38,7 @@ def make_null(kind, n, rng):
     return {
         "permutation": lambda: PermutationNull(z, 0),
         "strata": lambda: PermutationNull(z, 0, strata=np.arange(n) % 3),
+        "pairs": lambda: PermutationNull(z, 0, strata=np.arange(n) // 2),
         "covariates": lambda: PermutationNull(residuals, 0, basis),
         "signs": lambda: SignNull(n, 0),
         "wild": lambda: SignNull(n, 0, z),
@@ -51,72 +52,135 @@ def make_null(kind, n, rng):
     }[kind]()
 
 
-@pytest.mark.parametrize(
-    "kind",
-    [
-        "permutation",
-        "strata",
-        "covariates",
-        "signs",
-        "wild",
-        "wild with covariates",
-        "logistic",
-        "multinomial",
-    ],
-)
+def statistic_of(grams, null, **options):
+    return Statistic([(g, PLAIN) for g in grams], null, Block(ALL, ALL), 0, **options)
+
+
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("n_sets", [1, 45])
 @given(
-    n=st.integers(8, 40) | st.integers(250, 280),
+    n=st.integers(8, 40) | st.integers(250, 700),
     rank=st.integers(1, 6),
     seed=st.integers(0, 99),
 )
 @settings(max_examples=3)
-def test_dense_tiled_and_factored_forms_agree(kind, n_sets, n, rank, seed):
+def test_storages_against_the_whole_matrix(kind, n_sets, n, rank, seed):
     rng = np.random.default_rng(seed)
     n = n if n_sets == 1 else n % 40 + 8
     features, null = rng.normal(0.5, 1, (n_sets, n, rank)), make_null(kind, n, rng)
     gram = Gram.from_factor(Factor(features, np.zeros((n_sets, n))))
-    with config_context(working_memory=0.3):  # some tiles are kept and some are not
-        tiled = Tiled([gram], null.probes, null.centres)
     storages = [
         Dense([gram], null.probes, null.centres, Block(ALL, ALL)),
-        tiled,
         Factored(features, np.ones((n_sets, 1, rank)), null.probes),
     ]
-    dense, *others = map(null.statistic, storages)
-    expected = dense.resampled_snr(null.draw(range(5), "float64"), ALL)
-    at_observed = dense.resampled_snr(null.weights[:, None], ALL)[..., 0]
-    assert at_observed == approx(dense.snr, abs=1e-9)
-    for statistic in (dense, *others):
-        assert statistic.snr == approx(dense.snr, abs=1e-9)
-        for dtype, tolerance in (("float64", 1e-9), ("float32", 1e-4)):
-            found = statistic.resampled_snr(null.draw(range(5), dtype), ALL)
-            assert found == approx(expected, abs=tolerance)
-        if dense.skewness is not None:
-            assert statistic.skewness(np.array([0])) == approx(
-                dense.skewness(np.array([0]))
-            )
+    if n_sets == 1:
+        storages.append(
+            Tiled([gram], null.probes, null.centres, Bins.without_patterns(n))
+        )
+    forms = list(map(null.form, storages))
+    A = forms[0].submatrix(np.arange(n))[:, 0] * storages[0].magnitude[..., None]
+    own = null.arrangements.draw(range(5 * n_sets)).reshape(n_sets, 5, n)
+    for form in forms:
+        assert form.norm == approx(np.linalg.norm(A, axis=(1, 2))[:, None])
+        observed = np.einsum("qi,sij,qj->s", null.weights, A, null.weights)
+        assert form.at(null.observed)[:, 0] == approx(observed)
+        for draws in (own, own[:1]):
+            w = null.weights_at(draws, "float64")
+            expected = np.vecdot(w @ A, w).sum(axis=0) / form.storage.magnitude
+            for dtype, tolerance in (("float64", 1e-9), ("float32", 1e-4)):
+                evaluate = form.evaluator(ALL, dtype, null.sums_to_zero)
+                assert evaluate(w.astype(dtype))[:, 0] == approx(
+                    expected, abs=tolerance
+                )
 
 
-@pytest.mark.parametrize("n", [12, 200, 3000])
-@pytest.mark.parametrize("storage", ["matrix", "factor"])
-@pytest.mark.parametrize("share", [0.5, 0.01])
-def test_float32_screening_never_changes_a_comparison(rng, n, storage, share):
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("n", [1030, 2222])
+def test_tables_give_the_form_at_the_weights_of_their_rows(rng, kind, n):
+    X, null = rng.normal(size=(n, 3)), make_null(kind, n, rng)
+    grams = [
+        Gram.from_matrix(Gaussian(1.5)(X)),
+        Gram.from_factor(Factor.centring(X[None].copy())),
+        Gram.from_matrix(Gaussian(300.0)(X) * 1e40),
+    ]
+    statistic = statistic_of(grams, null)
+    states = statistic.arrangements.draw(range(6))[None].copy()
+    states[0, 0] = 0
+    found = statistic.snr_at(ALL, "float64")(states)
+    assert found[..., 0] == approx(statistic.snr, abs=1e-4)
+    w = statistic.weights_at(states)[:, 0]
+    for part in statistic.parts:
+        A = (
+            part.form.submatrix(np.arange(n))
+            * part.form.storage.magnitude[..., None, None]
+        )
+        for matrix, c in zip(A[0], part.candidates, strict=True):
+            form = np.vecdot(w @ matrix, w).sum(axis=0)
+            expected = (form - statistic.mean[0, c]) / statistic.deviation[0, c]
+            assert found[0, c] == approx(expected, abs=1e-4)
+
+
+def test_bins_longer_than_a_tile(rng):
+    X, y = rng.normal(size=(9001, 2)), rng.lognormal(size=(1, 9001))
+    null = PermutationNull(oracles.standardise(y.T).T, 0)
+    factored = Gram.from_factor(Factor.centring(X[None]))
+    statistic = statistic_of([Gram(9001, factored.block), factored], null)
+    snr = statistic.snr_at(ALL, "float64")(statistic.arrangements.draw(range(9))[None])
+    assert snr[0, 0] == approx(snr[0, 1], abs=1e-4)
+
+
+def test_a_rare_class_is_evaluated_among_its_own_rows(rng):
+    K, z = Gaussian(1.0)(rng.normal(size=(1100, 2))), (np.arange(1100) < 9) * 1.0
+    null = PermutationNull(oracles.standardise(z)[None], 0)
+    statistic = statistic_of([Gram.from_matrix(K)], null, prefers_rows=True)
+    assert statistic.binned is None
+    draws = null.arrangements.draw(range(7))
+    w = null.weights[0][draws]
+    expected = np.vecdot(w @ oracles.u_centre(K), w) / statistic.deviation[0]
+    assert statistic.snr_at(ALL, "float64")(draws[None])[0, 0] == approx(expected)
+
+
+def tied_data(rng, n, share):
     """Few distinct rows and two labels: ties abound, and rounding errors repeat."""
     X = np.column_stack([rng.random(n) < max(share, 3 / n), rng.random(n) < 0.5]) * 0.7
     y = rng.permutation(n) < max(2, n * share)
+    return X, PermutationNull(oracles.standardise(y * 1.0)[None], 0)
+
+
+@pytest.mark.parametrize("n", [12, 200, 1000])
+@pytest.mark.parametrize("storage", ["matrix", "factor"])
+@pytest.mark.parametrize("share", [0.5, 0.01])
+def test_float32_screening_never_changes_a_comparison(rng, n, storage, share):
+    X, null = tied_data(rng, n, share)
     gram = Gram.from_matrix(Gaussian(0.9)(X))
     if storage == "factor":
         gram = Gram.from_factor(Factor.centring(X[None] + 0.1))
-    null = PermutationNull(oracles.standardise(y * 1.0)[None], 0)
-    resampler = Maximum(Candidates([(gram, PLAIN)], null, Block(ALL, ALL)))
-    draws, sets = range(400), np.array([0])
-    exact = resampler._exact(draws, sets, False)
-    rough = resampler._evaluate(draws, sets, False, "float32")
-    allowed = resampler.candidates.tolerance(exact[0] + resampler.observed, single=True)
-    assert np.max(np.abs(rough - exact) / allowed) < 0.5
-    screened = resampler.excess(draws, sets, False)
-    np.testing.assert_array_equal(np.sign(screened), np.sign(exact))
+    statistic = statistic_of([gram], null)
+    draws = null.arrangements.draw(range(400))[None]
+    exact, rough = (statistic.snr_at(ALL, t)(draws)[0] for t in ("float64", "float32"))
+    assert np.max(np.abs(rough - exact) / statistic.ties("float32").margin(exact)) < 0.5
+    gaps = exact - statistic.snr
+    screened = Maximum(statistic, statistic.snr[0], 0).excess(
+        range(400), np.r_[0], False
+    )
+    np.testing.assert_array_equal(np.sign(screened), np.sign(gaps.round(9)))
+
+
+@pytest.mark.parametrize("n", [1100, 4000])
+@pytest.mark.parametrize("share", [0.5, 0.05])
+def test_the_rounding_of_a_table_is_within_the_margin_of_ties(rng, n, share):
+    X, null = tied_data(rng, n, share)
+    K = Gaussian(0.9)(X)
+    statistic = statistic_of([Gram.from_matrix(K)], null)
+    states = statistic.arrangements.draw(range(200))[None]
+    w = statistic.weights_at(states)[0]
+    exact = np.vecdot(w @ oracles.u_centre(K), w) / statistic.deviation
+    margin = statistic.ties("float64").margin(exact)
+    assert (
+        np.max(np.abs(statistic.snr_at(ALL, "float64")(states)[0] - exact) / margin)
+        < 0.5
+    )
+    assert margin.max() < 0.01
 
 
 def test_ties_count_in_a_large_sample(rng):
@@ -153,25 +217,52 @@ def test_shuffles_are_uniform_over_their_group(strata):
     assert stats.chisquare(counts).pvalue > 1e-3
 
 
-@pytest.mark.parametrize("strata", [None, np.arange(500) % 2])
-def test_bins_evaluate_a_real_permutation(rng, strata):
-    features, z = (
-        rng.normal(size=(1, 500, 4)),
-        oracles.standardise(rng.normal(size=(500, 2))),
-    )
-    null = BinnedPermutationNull(z.T, 0, strata)
-    statistic = null.statistic(Factored(features, np.ones((1, 1, 4)), null.probes))
-    order = null.source.draw(range(1))[0]
-    assert sorted(order) == list(range(N_BINS))
-    permuted = z.copy()
-    permuted[null.positions] = z[null.positions[:, order]]
-    expected = np.trace(
-        permuted.T @ oracles.u_centre(features[0] @ features[0].T) @ permuted
-    )
-    found = statistic.evaluate(null.draw(range(1), "float64"), ALL)
-    assert found.item() * statistic.form.storage.magnitude.item() == approx(expected)
-    if strata is not None:
-        assert np.ptp(strata[null.positions], axis=1).max() == 0
+STRATA = np.array([0, 1, 0, 0, 1, 2])
+LAWS = {
+    "shuffles": Shuffles(np.arange(4)[:, None], 0),
+    "strata": Shuffles(np.arange(6)[:, None], 0, STRATA),
+    "signs": Signs(4, 0),
+    "classes": Classes(np.r_[0, 1], np.array([[0.1, 0.5], [0.3, 0.4], [0.6, 0.1]]), 0),
+}
+
+
+def assert_same_law(first, second):
+    codes = np.unique(np.r_[first, second], axis=0, return_inverse=True)[1].ravel()
+    table = stats.contingency.crosstab(codes, np.arange(len(codes)) < len(first)).count
+    assert stats.chi2_contingency(table).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("name", LAWS)
+def test_nudges_keep_the_law_and_reach_all_of_it(rng, name):
+    law = LAWS[name]
+    drawn = law.draw(range(2000)).astype(law.dtype)
+
+    def walk(state, n_steps):
+        for _ in range(n_steps):
+            state = law.nudge(state[None, None], np.r_[0.7], rng)[0, 0]
+        return state
+
+    assert_same_law(np.array([walk(state, 1) for state in drawn[:1000]]), drawn[1000:])
+    assert_same_law(np.array([walk(drawn[0], 20) for _ in range(400)]), drawn)
+
+
+def test_variants_of_a_permutation_stay_in_their_blocks_and_strata(rng):
+    y, strata = rng.normal(size=(500, 1)), rng.integers(5, size=500) ** 2 % 7
+    strata = np.unique(strata, return_inverse=True)[1]
+    blocks, variants = Shuffles(y, 0, strata).variants(32, rng)
+    np.testing.assert_array_equal(variants[0], np.arange(500))
+    assert np.all(np.sort(variants, axis=1) == np.arange(500))
+    assert np.all(blocks[variants] == blocks) and np.all(strata[variants] == strata)
+    # On average over them a row has nearly the mean, so little signal is left fixed.
+    assert y[variants, 0].mean(axis=0).var() < 0.02
+
+
+def test_variants_of_classes_are_exchangeable_with_the_observed(rng):
+    chances = np.repeat([[0.1], [0.3], [0.6]], 20000, axis=1)
+    observed = rng.choice(3, 20000, p=chances[:, 0])
+    variants = Classes(observed, chances, 0).variants(32, rng)[1]
+    np.testing.assert_array_equal(variants[0], observed)
+    assert_same_law(variants[[0, 1], :10000].T, variants[[7, 3], 10000:].T)
 
 
 @pytest.mark.parametrize("draw", ["normal", "lognormal"])
@@ -186,10 +277,10 @@ def test_third_moments_from_a_subsample_are_close(rng, draw):
 class Scripted(Resampler):
     """Every `period`-th draw reaches the statistic."""
 
-    name, observed = "permutation", np.zeros(1)
+    name, observed, ties = "permutation", np.zeros(1), Ties(np.zeros(1), 0.0)
 
-    def __init__(self, period, tail=None, batch=64):
-        self.period, self.analytic, self.batch = period, tail, batch
+    def __init__(self, period, tail, batch):
+        self.period, self.estimate, self.batch = period, tail, batch
 
     def excess(self, draws, sets, exhaustive):
         return np.where((np.array([draws]) + 1) % self.period == 0, 0.0, -1.0)
@@ -197,30 +288,30 @@ class Scripted(Resampler):
     def largest_batch(self, n_sets):
         return self.batch
 
-    def tail(self, sets):
-        return None if self.analytic is None else np.array([self.analytic])
+    def tail(self, sets, rough):
+        return None if self.estimate is None else np.array([self.estimate])
 
 
-@pytest.mark.parametrize("batch", [7, 1000])
+@pytest.mark.parametrize("batch", [70, 5000])
 @pytest.mark.parametrize(
-    ("period", "tail", "level", "n_draws", "pvalue", "method"),
+    ("period", "snr", "tail", "level", "n_draws", "pvalue", "method"),
     [
-        (3, None, 0.05, 300, 100 / 300, "permutation"),
-        (50, None, 0.05, 999, 20 / 1000, "permutation"),
-        (5000, 1e-6, 0.05, 999, 1e-6, "pearson3"),
-        (5000, 0.01, 0.05, 999, 1e-3, "permutation"),
-        (5000, None, 0.05, 999, 1e-3, "permutation"),
-        (5000, 1e-6, 0.001, 99900, 20 / 99901, "permutation"),
-        (10**6, 1e-6, 0.001, 99900, 1e-6, "pearson3"),
-        (5000, 1e-13, 0.001, 999, 1e-13, "pearson3"),
+        (3, 0, 1e-9, 0.05, 300, 100 / 300, "permutation"),
+        (500, 99, 1e-9, 0.05, 4999, 10 / 5000, "permutation"),
+        (10**6, 5, 1e-6, 0.05, 4999, 1e-6, "splitting"),
+        (10**6, 99, 1e-6, 1e-8, 1024, 1e-6, "splitting"),
+        (10**6, 99, 1e-12, 0.05, 1024, 1e-12, "bound"),
+        (10**6, 99, 0.01, 0.05, 4999, 1 / 5000, "permutation"),
+        (2000, 99, 1e-4, 0.05, 4999, 3 / 5000, "permutation"),
+        (10**6, 99, None, 0.05, 4999, 1 / 5000, "permutation"),
+        (30000, 99, None, 1e-4, 99999, 4 / 100000, "permutation"),
     ],
 )
-def test_the_stopping_rule(period, tail, level, n_draws, pvalue, method, batch):
-    batch = batch if n_draws < 1000 else 100 * batch
-    result = resample(
-        Scripted(period, tail, batch), 999, adaptive=True, level=level, keep=True
-    )
-    assert result.excess.shape == (1, n_draws)
+def test_the_stopping_rule(period, snr, tail, level, n_draws, pvalue, method, batch):
+    untested = Result.untested(np.r_[0], *np.array([[1.0], [1], [snr], [5]]))
+    request = Request("auto", 4999, level, keep=True)
+    result = monte_carlo(Scripted(period, tail, batch), untested, request)
+    assert result.resamples.excess.shape == (1, n_draws)
     assert (result.pvalue[0], result.method[0]) == (approx(pvalue), method)
 
 
@@ -230,50 +321,3 @@ def test_the_tail_stops_at_one_over_the_arrangements(rng):
         rng.normal(size=(20, 30)) + 9 * y[:, None], y
     )
     assert 1 / 167960 <= test.pvalue_ <= 1 / 200
-
-
-@pytest.fixture
-def interrupts():
-    """A process that was started in the background ignores Ctrl-C."""
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, handler)
-
-
-def test_an_interrupt_drops_the_queued_work_and_restores_blas(interrupts):
-    before, started = threadpool_info(), []
-
-    def work(item):
-        started.append(item)
-        if item == 3:
-            _thread.interrupt_main()
-        threading.Event().wait(0.01)
-
-    with pytest.raises(KeyboardInterrupt):
-        for_each(work, range(2000))
-    assert len(started) < 1000
-    KernelAssociationTest().fit(np.eye(300), np.arange(300))
-    assert threadpool_info() == before
-
-
-def test_a_failure_stops_the_task_beside_it():
-    steps, stopped = [], threading.Event()
-
-    def step(number):
-        steps.append(number)
-        threading.Event().wait(0.01)
-
-    def work(item):
-        if item == 0:
-            threading.Event().wait(0.1)
-            raise ValueError("first task")
-        try:
-            for_each(step, range(500))
-        finally:
-            stopped.set()
-
-    with pytest.raises(ValueError, match="first task"):
-        for_each(work, [0, 1])
-    if steps:  # With one thread, the second task never starts.
-        assert stopped.wait(10)
-    assert len(steps) < 500

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sklearn_kertest._grid import check_grid, grid_from_names, quadrature_weights
+from sklearn_kertest._data.grid import check_grid, grid_from_names, quadrature_weights
 
 
 @pytest.mark.parametrize(

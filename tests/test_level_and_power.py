@@ -44,14 +44,14 @@ def two_sample(sizes, **params):
     return pvalue
 
 
-def confounded(response, **params):
+def confounded(response, n=80, **params):
     def pvalue(rng, effect):
-        z, own = rng.normal(size=(2, 80))
-        X, latent = np.c_[z + own, z + rng.normal(size=80)], z + effect * 2 * own
+        z, own = rng.normal(size=(2, n))
+        X, latent = np.c_[z + own, z + rng.normal(size=n)], z + effect * 2 * own
         y = {
-            "continuous": latent + rng.normal(size=80),
-            "binary": rng.random(80) < special.expit(latent),
-            "classes": np.digitize(latent + rng.logistic(size=80), [-1, 1]).astype(str),
+            "continuous": latent + rng.normal(size=n),
+            "binary": rng.random(n) < special.expit(latent),
+            "classes": np.digitize(latent + rng.logistic(size=n), [-1, 1]).astype(str),
         }[response]
         test = KernelAssociationTest(random_state=rng, **FEW | params)
         return test.fit(X, y, covariates=z).pvalue_
@@ -192,7 +192,16 @@ CASES = {
     "uneven spread": (uneven_spread, 200),
     "enumerated": (two_sample([4, 5]), 200),
     "three groups": (two_sample([8, 15, 20]), 200),
-    "bins": (two_sample([1200, 3000], n_components=6), 100),
+    "tables of a factor": (two_sample([1200, 3000], n_components=6), 100),
+    "tables": (two_sample([400, 700]), 150),
+    "tables, rare class": (two_sample([6, 1100]), 100),
+    "tables, covariates": (confounded("continuous", 1100), 100),
+    "tables, logistic": (confounded("binary", 1100), 100),
+    "tables, multinomial": (confounded("classes", 1100), 100),
+    "tables, KSD": (goodness_of_fit(1100), 100),
+    "splitting": (association(n_resamples=1), 200),
+    "splitting, signs": (goodness_of_fit(n_resamples=1), 200),
+    "splitting, logistic": (confounded("binary", n_resamples=1), 150),
     "covariates": (confounded("continuous"), 200),
     "covariates, wild": (confounded("continuous", method="wild"), 200),
     "covariates, pearson3": (confounded("continuous", method="pearson3"), 200),

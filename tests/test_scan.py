@@ -125,6 +125,28 @@ def test_searches(calibration, selection, n, rng):
     assert_rows_are_single_tests(search, *data(rng, n))
 
 
+@each("kernel", [None, Linear()], ids=repr)
+@each("case", ["plain", "logistic", "strata"])
+def test_many_rows_with_common_and_rare_values(case, kernel, rng):
+    X, y = data(rng, 1100)
+    X[:, :2] *= rng.random((1100, 2)) < 0.02
+    metadata = {
+        "logistic": {"covariates": np.cos(np.arange(1100))},
+        "strata": {"strata": np.arange(1100) % 7},
+    }.get(case, {})
+    test = KernelAssociationTest(kernel, **QUICK)
+    assert_rows_are_single_tests(test, X, y > 0, **metadata)
+
+
+@each("calibration", ["resampling", "split"])
+@each("kernel", [Gaussian(), Linear()], ids=repr)
+def test_searches_on_many_rows(kernel, calibration, rng):
+    grid = {"regularization": [0.01, 1, None], "n_components": [20]}
+    search = KernelSearchCV(KernelAssociationTest(kernel, **QUICK), grid, cv=2)
+    search.set_params(calibration=calibration, selection="stability")
+    assert_rows_are_single_tests(search, *data(rng, 2200))
+
+
 def test_default_search(rng):
     assert_rows_are_single_tests(
         KernelSearchCV(MMDTwoSample(**QUICK)), data(rng)[0], np.arange(40) % 2

@@ -14,8 +14,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn_kertest import KernelAssociationTest, MMDTwoSample
 from sklearn_kertest.kernels import Energy, Gaussian, Laplacian, Linear, Polynomial
 
-# Whole matrices, and tiles or factors.
-SIZES = [20, 300]
+# Whole matrices, factors, and tiles.
+SIZES = [20, 300, 1100]
 KERNELS = [Gaussian(1.5), Laplacian(2.0), Linear(), Polynomial(3, 1), Energy()]
 
 
@@ -24,8 +24,7 @@ KERNELS = [Gaussian(1.5), Laplacian(2.0), Linear(), Polynomial(3, 1), Energy()]
 def test_association_against_double_loop(rng, n, kernel):
     X, y = rng.normal(1, 1, size=(n, 3)), rng.lognormal(size=n)
     A, z = u_centre(kernel(X)), standardise(y)
-    pairs = itertools.permutations(range(n), 2)
-    expected = np.mean([A[i, j] * z[i] * z[j] for i, j in pairs])
+    expected = sum(z[i] * (A[i] @ z) for i in range(n)) / (n * (n - 1))
     test = KernelAssociationTest(kernel, n_resamples=19).fit(X, y)
     assert test.statistic_ == approx(expected, rel=1e-9)
 
@@ -154,7 +153,7 @@ def test_small_categories_among_the_covariates(rng, sizes):
     assert test.statistic_ == approx(r @ A @ r / (24 * 23))
 
 
-@pytest.mark.parametrize("n", [40, 400])
+@pytest.mark.parametrize("n", [40, 400, 1000, 1300])
 @pytest.mark.parametrize("method", ["auto", "wild", "pearson3", "skat"])
 def test_a_covariate_tested_given_itself_shows_nothing(rng, n, method):
     z = (np.arange(n) < n // 5) * 1.0

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from numpy.testing import assert_array_equal
 
-from sklearn_kertest._engine.step_down import (
+from sklearn_kertest._inference.step_down import (
     merge_intervals,
     reach_intervals,
     step_down_pvalues,

@@ -1,1 +1,1 @@
-"""Quadratic forms and their null distributions: arrays in, arrays out."""
+"""Kernel matrices and their quadratic forms: arrays in, arrays out."""

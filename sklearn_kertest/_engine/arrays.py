@@ -1,15 +1,16 @@
 """The few array operations that the Array API standard leaves out.
 
-Matrices with a row for each pair of samples live in the caller's namespace and on
-the caller's device. Summaries with a row for each sample are NumPy arrays.
+Kernels are computed in the caller's namespace, on the caller's device and in float64.
+What is resampled is a NumPy array, so how a device rounds float32 does not matter.
 """
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
-from sklearn import get_config
+from sklearn import config_context, get_config
 
 Array: TypeAlias = Any
 Index: TypeAlias = slice | np.ndarray
@@ -29,6 +30,32 @@ def namespace(array: Array) -> Any:
     return array_namespace(array)
 
 
+def is_on_device(array: object) -> bool:
+    """Whether this is an array of another library that scikit-learn leaves there."""
+    is_foreign = hasattr(array, "device") and not is_on_host(array)
+    return is_foreign and get_config()["array_api_dispatch"]
+
+
+def on_host() -> AbstractContextManager[None]:
+    """For scikit-learn's estimators on NumPy arrays: some refuse to dispatch."""
+    return config_context(array_api_dispatch=False)
+
+
+def check_precision(array: Array) -> None:
+    """Refuse a device whose products are not true float64: ties would be missed."""
+    probe = np.full((32, 32), 1 + 2.0**-40)
+    try:
+        found = to_host(to_device(probe, array) @ to_device(np.eye(32), array))
+    except (TypeError, ValueError):  # A device may have no float64 at all.
+        found = np.zeros(1)
+    if not np.array_equal(found, probe):
+        raise ValueError(
+            f"X is on a device ({array.device}) that does not compute in float64, "
+            "which a p-value needs. Pass a NumPy array or, with JAX, set "
+            "jax_enable_x64."
+        )
+
+
 def to_host(array: Array) -> np.ndarray:
     if isinstance(array, np.ndarray):
         return array
@@ -36,6 +63,8 @@ def to_host(array: Array) -> np.ndarray:
         return array.detach().cpu().numpy()
     if hasattr(array, "get"):  # CuPy
         return array.get()
+    if hasattr(array, "addressable_shards"):  # JAX
+        return np.array(array)
     # Through a copy, since older NumPy cannot import a read-only view.
     return np.from_dlpack(namespace(array).asarray(array, copy=True)).copy()
 
@@ -56,15 +85,9 @@ def cast(array: Array, dtype: str) -> Array:
 def take(array: Array, index: Index, axis: int = 0) -> Array:
     if isinstance(index, slice):
         return array[(*(ALL,) * axis, index, ...)]
+    if isinstance(array, np.ndarray):
+        return array.take(index, axis=axis)
     return namespace(array).take(array, to_device(index, array), axis=axis)
-
-
-def stack(arrays: Sequence[Array], axis: int) -> Array:
-    """Stack arrays, without a copy where there is only one."""
-    xp = namespace(arrays[0])
-    if len(arrays) == 1:
-        return xp.expand_dims(arrays[0], axis=axis)
-    return xp.stack(list(arrays), axis=axis)
 
 
 def concat_rows(matrices: Sequence[Array]) -> Array:
@@ -100,14 +123,6 @@ def row_products(left: Array, right: Array) -> Array:
     return namespace(left).vecdot(left, right)
 
 
-def left_multiply(vectors: Array, matrices: Array) -> np.ndarray:
-    """``vectors @ matrices`` on the host. BLAS is quicker with a few one by one."""
-    if vectors.shape[0] > 4:
-        return to_host(vectors @ matrices)
-    rows = [to_host(vectors[i, :] @ matrices) for i in range(vectors.shape[0])]
-    return np.stack(rows, axis=-2)
-
-
 def without_diagonal(matrices: Array) -> tuple[Array, np.ndarray]:
     """Zero the diagonals of square matrices that are no longer needed; return both."""
     xp = namespace(matrices)
@@ -122,8 +137,8 @@ def without_diagonal(matrices: Array) -> tuple[Array, np.ndarray]:
 def squared_norms(matrices: Array) -> np.ndarray:
     """The squared Frobenius norm of each matrix in a stack."""
     xp = namespace(matrices)
-    flat = xp.reshape(matrices, (*matrices.shape[:-2], -1))
-    return to_host(xp.vecdot(flat, flat))
+    flat = xp.reshape(matrices, (*matrices.shape[:-2], 1, -1))
+    return to_host(flat @ flat.mT)[..., 0, 0]
 
 
 def standardised(columns: np.ndarray) -> np.ndarray:
@@ -145,3 +160,12 @@ def spans(start: int, stop: int, size: int) -> list[slice]:
 def memory_budget() -> int:
     """Bytes for any one temporary, of which about four are alive at a time."""
     return int(get_config()["working_memory"] * 2**20) // 4
+
+
+def check_size(n_numbers: int, what: str, way_out: str) -> None:
+    """Refuse an array of over 1 GiB, of which a fit would hold several."""
+    if n_numbers > 2**27:
+        raise ValueError(
+            f"{what} would need {n_numbers:,} numbers at once, and the limit is "
+            f"{2**27:,}. {way_out}"
+        )

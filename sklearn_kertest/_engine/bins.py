@@ -1,93 +1,97 @@
-"""Permuting bins of rows, so that a resample costs the same at any number of rows.
+"""Bins of rows, which make a resample cost the same at any number of rows.
 
-The rows are dealt at random into bins of one size. Exchanging whole bins, position by
-position, is a group of permutations, so the test stays exact. The products of each
-bin's features with each bin's weights are computed once; a resample only adds them up.
+Each bin has a few patterns of weights, and a resample picks one pattern for each bin.
+A quadratic form is then a sum over pairs of bins, whose terms are computed once and
+looked up ever after. This is after Domingo-Enrich, Dwivedi and Mackey (2025).
 """
 
 from collections.abc import Callable
 
 import numpy as np
 
-from .arrays import Index, cast, namespace, spans, take, to_device, to_host
-from .draws import Shuffles, Stream, generator
-from .forms import Form
-from .nulls import PermutationNull
-from .storage import Factored
-from .tasks import map_threads
-
-N_BINS = 32
+from .arrays import spans
+from .tasks import for_each
 
 
-def deal(n_rows: int, seed: int, strata: np.ndarray | None) -> np.ndarray:
-    """Rows by position and bin. A position has one stratum; leftovers have none."""
-    order = generator(seed, Stream.BINS).permutation(n_rows)
-    groups = [order]
-    if strata is not None:
-        order = order[np.argsort(strata[order], kind="stable")]
-        groups = np.split(order, np.cumsum(np.bincount(strata))[:-1])
-    return np.concatenate([rows[len(rows) % N_BINS :] for rows in groups]).reshape(
-        -1, N_BINS
-    )
+class Bins:
+    """The rows bin by bin, in pieces of one length that each lie in one bin.
 
+    Parameters
+    ----------
+    labels : ndarray of shape (n_rows,)
+        The bin of each row, from 0 without gaps.
+    patterns : callable
+        Maps some rows to their weights, of shape (n_columns, n_patterns, len(rows)).
 
-class BinnedPermutationNull(PermutationNull):
-    """A draw is a flattened permutation matrix of the bins, and a 1 for the rest."""
+    Attributes
+    ----------
+    rows, is_real : ndarray of shape (n_pieces, length)
+        A short piece is padded with copies of a row, which are not real.
+    bin_of : ndarray of shape (n_pieces,)
+    """
 
     def __init__(
-        self, weights: np.ndarray, seed: int, strata: np.ndarray | None = None
+        self, labels: np.ndarray, patterns: Callable[[np.ndarray], np.ndarray]
     ) -> None:
-        super().__init__(weights, seed, strata=strata)
-        self.positions = deal(self.n_rows, seed, strata)
-        self.source = Shuffles(np.arange(N_BINS)[:, None], seed)
-        self.shape = (1, N_BINS**2 + 1)
+        sizes = np.bincount(labels)
+        # Of a few lengths that fit in cache, the one that needs the least padding.
+        lengths = -(-sizes.max() // (-(-sizes.max() // 272) + np.arange(3)))
+        counts = -(-sizes // lengths[:, None])
+        best = np.argmin(counts.sum(axis=1) * (lengths + 4))
+        self.bin_of = np.repeat(np.arange(len(sizes)), counts[best])
+        self.first_pieces = np.cumsum(counts[best]) - counts[best]
+        places = np.arange(len(self.bin_of)) - self.first_pieces[self.bin_of]
+        places = places[:, None] * lengths[best] + np.arange(lengths[best])
+        self.is_real = places < sizes[self.bin_of, None]
+        starts = (np.cumsum(sizes) - sizes)[self.bin_of, None]
+        order = np.argsort(labels.astype(np.uint8), kind="stable")
+        self.rows, self._patterns = order[starts + places * self.is_real], patterns
+        self.n_columns, self.n_patterns, _ = patterns(order[:1]).shape
+        self._later, self._earlier = np.tril_indices(len(sizes))
 
-    @property
-    def n_arrangements(self) -> float:
-        return self.source.count
+    @classmethod
+    def without_patterns(cls, n_rows: int) -> "Bins":
+        return cls(np.zeros(n_rows, int), lambda rows: np.empty((1, 0, len(rows))))
 
-    def _arrange(self, arrangements: np.ndarray, dtype: str) -> np.ndarray:
-        pairings = np.zeros((len(arrangements), N_BINS**2 + 1), dtype)
-        np.put_along_axis(pairings, arrangements * N_BINS + np.arange(N_BINS), 1, 1)
-        pairings[:, -1] = 1
-        return pairings[None]
+    def patterns(self, pieces: slice) -> np.ndarray:
+        """Weights of shape (pieces, patterns, columns, length); 0 on the padding."""
+        rows = self.rows[pieces]
+        found = self._patterns(rows.ravel()).reshape(self.n_columns, -1, *rows.shape)
+        found[..., ~self.is_real[pieces]] = 0
+        return np.ascontiguousarray(found.transpose(2, 1, 0, 3))
 
-    def _table(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """``values' weights`` for each pair of bins: (sets, pairs, weights, values)."""
-        xp = namespace(values)
-        (n_sets, n, width), n_columns = values.shape, len(weights)
+    def tabulate(
+        self, terms: Callable[[np.ndarray, np.ndarray], np.ndarray], shape: list[int]
+    ) -> np.ndarray:
+        """Add up ``terms(patterns, rows)``, of shape (sets, pieces, patterns, k)."""
+        table = np.zeros((shape[0], len(self.first_pieces), self.n_patterns, shape[1]))
+        per_row = shape[0] * shape[1] + self.n_columns * self.n_patterns
 
-        def products(rows: np.ndarray) -> np.ndarray:
-            n_bins = rows.shape[1]
-            left = weights[:, rows].transpose(2, 0, 1).reshape(n_bins * n_columns, -1)
-            right = cast(take(values, rows.ravel(), axis=1), "float64")
-            right = xp.reshape(right, (n_sets, len(rows), n_bins * width))
-            table = to_host(to_device(left, values) @ right)
-            table = table.reshape(n_sets, n_bins, n_columns, n_bins, width)
-            return table.swapaxes(2, 3).reshape(n_sets, -1, n_columns, width)
+        def add(pieces: slice, found: np.ndarray) -> None:
+            for place, number in enumerate(self.bin_of[pieces]):
+                table[:, number] += found[:, place]
 
-        unmoved = np.ones(n, dtype=bool)
-        unmoved[self.positions] = False
-        pieces = spans(0, len(self.positions), max(128, len(self.positions) // 64))
-        paired = sum(map_threads(lambda s: products(self.positions[s]), pieces))
-        rest = np.zeros((n_sets, 1, n_columns, width))
-        if unmoved.any():
-            rest = products(np.flatnonzero(unmoved)[:, None])
-        return np.concatenate([paired, rest], axis=1)
+        steps = spans(0, len(self.rows), 2**19 // (per_row * self.rows.shape[1]))
+        for_each(lambda s: terms(self.patterns(s), self.rows[s]), steps, add)
+        return table.reshape(shape[0], -1, shape[1])
 
-    def _evaluator(self, form: Form) -> Callable[[np.ndarray, Index], np.ndarray]:
-        storage = form.storage
-        assert isinstance(storage, Factored)
-        loadings = self._table(storage.features, self.weights)
-        diagonal = (storage.diagonal - 2 * form.half_diagonal).swapaxes(0, 1)
-        diagonal = self._table(diagonal, (self.weights**2).sum(axis=0, keepdims=True))
+    def look_up(self, table: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """Sum a table of bins, (sets, bins × patterns, k), at (sets, draws, bins)."""
+        cells = states.transpose(2, 0, 1).astype(np.intp, order="C")
+        return _sum_rows(table, cells, self.n_patterns)
 
-        def evaluate(pairings: np.ndarray, sets: Index) -> np.ndarray:
-            table = loadings[sets]
-            sums = pairings[0] @ table.reshape(*table.shape[:2], -1)
-            squares = (sums**2).reshape(*sums.shape[:2], *table.shape[2:]).sum(axis=2)
-            values = storage.spectra[sets] @ squares.mT
-            values -= (pairings[0] @ diagonal[sets, :, 0]).mT
-            return values / storage.magnitude[sets][..., None]
+    def look_up_pairs(self, table: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """The same for a table of (later bin, earlier bin, its pattern, pattern)."""
+        by_bin = states.transpose(2, 0, 1).astype(np.int16, order="C")
+        cells = (by_bin * self.n_patterns)[self._earlier] + by_bin[self._later]
+        return _sum_rows(table, cells, self.n_patterns**2)
 
-        return evaluate
+
+def _sum_rows(table: np.ndarray, cells: np.ndarray, block: int) -> np.ndarray:
+    """Add up one cell from each block of rows of each set's table."""
+    n_sets, length, width = table.shape
+    starts = np.arange(0, length, block)[:, None] + np.arange(n_sets) * length
+    rows, flat = cells + starts[..., None], table.reshape(-1, width)
+    # In as many blocks at a time as stay in cache.
+    steps = spans(0, len(rows), 2**17 // (rows[0].size * width))
+    return np.asarray(sum(flat.take(rows[s], 0, mode="clip").sum(0) for s in steps))

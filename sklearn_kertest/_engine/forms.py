@@ -10,15 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
-from .arrays import (
-    ALL,
-    Array,
-    Index,
-    to_device,
-    without_diagonal,
-)
+from .arrays import ALL, Index, without_diagonal
 from .caching import cached_property
-from .storage import Storage, diagonal_form
+from .storage import Evaluator, Storage, diagonal_form, rows_last, times_draws
 
 
 def contract(vectors: np.ndarray, summaries: np.ndarray) -> np.ndarray:
@@ -173,33 +167,37 @@ class Form:
     @cached_property
     def norm(self) -> np.ndarray:
         """``‖A‖``, or 0 where nothing but rounding error is left."""
-        floor = 1e-7 * self.storage.magnitude + 1e-14 * self.shift_norm
+        floor = 1e-6 * self.storage.magnitude + 1e-14 * self.shift_norm
         return np.sqrt(np.where(self.squared_norm > floor**2, self.squared_norm, 0.0))
 
-    def quadratic(self, weights: np.ndarray, sets: Index, centred: bool) -> np.ndarray:
+    def evaluator(self, sets: Index, dtype: str, centred: bool) -> Evaluator:
         """``w'Aw / magnitude`` for each draw; `centred` promises that ``L'w = 0``."""
-        values = self.storage.quadratic(weights, sets)
+        quadratic = self.storage.evaluator(sets, dtype)
         if not len(self.left):
-            return values
+            return quadratic
         scale = 2 / self.storage.magnitude[sets]
-        values += diagonal_form(self.half_diagonal[:, sets] * scale, weights)
-        if not centred:
-            for left, right in zip(self.left, self.right, strict=True):
-                sums = np.einsum(
-                    "qb,qbn->nb", weights @ left.astype(weights.dtype), weights
-                )
-                scaled = (right[:, sets] * scale).astype(weights.dtype)
-                values -= np.tensordot(scaled, sums, axes=(0, 0))
-        return values
+        diagonal = rows_last(self.half_diagonal[:, sets] * scale, dtype)
+        terms = [
+            (left.astype(dtype), rows_last(right[:, sets] * scale, dtype))
+            for left, right in zip(self.left, self.right, strict=True)
+            if not centred
+        ]
 
-    def submatrix(self, rows: np.ndarray, sets: Index = ALL) -> Array:
+        def evaluate(weights: np.ndarray) -> np.ndarray:
+            values = quadratic(weights)
+            values += diagonal_form(diagonal, weights)
+            for left, right in terms:
+                sums = np.einsum("qsb,qsbn->sbn", weights @ left, weights)
+                values -= times_draws(right, sums)
+            return values
+
+        return evaluate
+
+    def submatrix(self, rows: np.ndarray, sets: Index = ALL) -> np.ndarray:
         """A on some rows, over the storage's magnitude."""
-        matrices = self.storage.submatrix(rows, sets)
         right = np.moveaxis(self.right[:, rows][:, :, sets], (0, 1), (2, 3))
-        correction = to_device(self.left[:, rows].T, matrices) @ to_device(
-            right, matrices
-        )
-        matrices = matrices - correction
+        correction = self.left[:, rows].T @ right
+        matrices = self.storage.submatrix(rows, sets) - correction
         matrices -= correction.mT
-        matrices /= to_device(self.storage.magnitude[sets][..., None, None], matrices)
+        matrices /= self.storage.magnitude[sets][..., None, None]
         return without_diagonal(matrices)[0]

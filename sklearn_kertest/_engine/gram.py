@@ -1,20 +1,23 @@
 """Kernel matrices that are computed block by block, on request."""
 
-from collections.abc import Callable, Hashable
+import typing
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy import sparse
 
 from .arrays import ALL, Array, Index, namespace, spans, take, to_device, to_host
 from .points import Pairs, Points
-from .tasks import map_threads
+from .tasks import for_each
 
-Result = TypeVar("Result")
+Result = typing.TypeVar("Result")
 
 # The most rows for which a job may hold and decompose a whole matrix.
 MAX_DENSE_ROWS = 10_000
+# Up to this many, a matrix is computed at once, and costs no more than a factor.
+FEW_ROWS = 256
 
 
 class Block:
@@ -22,7 +25,7 @@ class Block:
 
     def __init__(self, rows: Index, columns: Index) -> None:
         self.rows, self.columns = rows, columns
-        self._shared: dict[Hashable, Any] = {}
+        self._shared: dict[Hashable, object] = {}
 
     @property
     def is_diagonal(self) -> bool:
@@ -31,7 +34,7 @@ class Block:
     def once(self, key: Hashable, compute: Callable[[], Result]) -> Result:
         if key not in self._shared:
             self._shared[key] = compute()
-        return self._shared[key]
+        return typing.cast(Result, self._shared[key])
 
     def pairs(self, points: Points) -> Pairs:
         return self.once(points, lambda: Pairs(points, self.rows, self.columns))
@@ -45,18 +48,16 @@ class Factor:
     with Φ lose no digits to an offset in the data.
     """
 
-    features: Array  # (n_sets, n_rows, rank)
+    features: np.ndarray  # (n_sets, n_rows, rank)
     shift: np.ndarray  # (n_sets, n_rows)
 
     @classmethod
-    def centring(cls, features: Array) -> "Factor":
+    def centring(cls, features: np.ndarray) -> "Factor":
         """Centre, in place, features that nothing else refers to."""
-        xp = namespace(features)
-        mean = xp.sum(features, axis=1, keepdims=True, dtype=xp.float64)
-        mean = xp.astype(mean / features.shape[1], features.dtype)
+        mean = features.mean(axis=1, keepdims=True, dtype=float).astype(features.dtype)
         features -= mean
         shift = features @ mean.mT + 0.5 * (mean @ mean.mT)
-        return cls(features, to_host(shift)[..., 0].astype(np.float64))
+        return cls(features, shift[..., 0].astype(float))
 
 
 @dataclass(frozen=True)
@@ -75,11 +76,10 @@ class Gram:
     @classmethod
     def from_factor(cls, factor: Factor) -> "Gram":
         features = factor.features
-        xp = namespace(features)
 
-        def block(block: Block) -> Array:
+        def block(block: Block) -> np.ndarray:
             left, right = (
-                xp.astype(take(features, index, axis=1), xp.float64, copy=False)
+                take(features, index, axis=1).astype(float, copy=False)
                 for index in (block.rows, block.columns)
             )
             return left @ right.mT
@@ -101,7 +101,7 @@ class Gram:
 
         return cls(len(every), block)
 
-    def whole(self, job: str, known: Block | None = None) -> Array:
+    def whole(self, job: str, known: Block | None = None) -> np.ndarray:
         """The full matrices, for a `job` that cannot do without them."""
         if self.n_rows > MAX_DENSE_ROWS:
             raise ValueError(
@@ -109,16 +109,30 @@ class Gram:
                 f"{MAX_DENSE_ROWS:,} rows; got {self.n_rows:,}. Set n_components (say "
                 "200) to work on a low-rank factor."
             )
-        if self.n_rows <= 1024:
-            return self.block(known or Block(ALL, ALL))
-        strips = map_threads(self._strip, spans(0, self.n_rows, 512), "kernel")
-        return namespace(strips[0]).concat(strips, axis=1)
+        return whole_matrices([self], known or Block(ALL, ALL))[:, 0]
 
-    def _strip(self, rows: slice) -> Array:
-        # The square on the diagonal is a block of its own: WhiteKernel lives there.
-        sides = (slice(0, rows.start), rows, slice(rows.stop, self.n_rows))
-        parts = [self.block(Block(rows, s)) for s in sides if s.stop > s.start]
-        return namespace(parts[0]).concat(parts, axis=2)
+
+def whole_matrices(grams: Sequence[Gram], whole: Block) -> np.ndarray:
+    """The matrices on the host, of shape (n_sets, n_grams, n_rows, n_rows)."""
+    n = grams[0].n_rows
+    if n <= FEW_ROWS:
+        blocks = [to_host(gram.block(whole))[:, None] for gram in grams]
+        return np.concatenate(blocks, axis=1) if blocks[1:] else blocks[0]
+
+    n_sets = grams[0].block(Block(slice(0, 1), slice(0, 1))).shape[0]
+    matrices = np.empty((n_sets, len(grams), n, n))
+
+    def fill(sides: tuple[slice, slice]) -> None:
+        block = Block(*sides)
+        for gram, own in zip(grams, matrices.swapaxes(0, 1), strict=True):
+            values = to_host(gram.block(block))
+            own[:, block.rows, block.columns] = values
+            own[:, block.columns, block.rows] = values.mT
+
+    # The squares on the diagonal are blocks of their own: WhiteKernel lives there.
+    sides = spans(0, n, -(-n // -(-n // 350)))
+    for_each(fill, list(combinations_with_replacement(sides, 2)), label="kernel")
+    return matrices
 
 
 class Clusters:
@@ -130,11 +144,11 @@ class Clusters:
         shares = np.ones(ends[-1]) if summed else np.repeat(1 / sizes, sizes)
         self.averaging = sparse.csr_array((shares, np.arange(ends[-1]), ends))
 
-    def _pieces(self, clusters: Index, size: int) -> list[tuple[Index, Any]]:
+    def _pieces(self, clusters: Index, size: int) -> list[tuple[Index, sparse.sparray]]:
         """The clusters' rows in pieces, each with the matrix that averages it."""
         averaging = self.averaging[clusters]
-        rows = averaging.indices
-        averaging = averaging[:, rows].tocsc()
+        rows, places = averaging.indices, np.arange(averaging.nnz)
+        averaging = sparse.csr_array((averaging.data, places, averaging.indptr)).tocsc()
         return [(rows[s], averaging[:, s]) for s in spans(0, len(rows), size)]
 
     def average(self, gram: Gram) -> Gram:
@@ -156,12 +170,12 @@ class Clusters:
                     for c, means in column_pieces
                 )
                 total = total + strip
-            return _contiguous(total.mT)
+            return total.mT
 
         return Gram(len(self.sizes), block)
 
 
-def _left_multiply(matrix: Any, values: Array) -> Array:
+def _left_multiply(matrix: sparse.sparray, values: Array) -> Array:
     """A sparse matrix times each matrix of a stack."""
     xp = namespace(values)
     if xp is np:
@@ -171,10 +185,5 @@ def _left_multiply(matrix: Any, values: Array) -> Array:
         strip = sparse.csr_array(matrix[rows])
         used = np.unique(strip.indices)
         weights = to_device(strip[:, used].toarray(), values)
-        strips.append(weights @ xp.astype(take(values, used, axis=1), xp.float64))
+        strips.append(weights @ take(values, used, axis=1))
     return xp.concat(strips, axis=1)
-
-
-def _contiguous(array: Array) -> Array:
-    xp = namespace(array)
-    return xp.reshape(xp.reshape(array, (-1,)), array.shape)

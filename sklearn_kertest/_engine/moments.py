@@ -5,12 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .arrays import Array, namespace, spans, squared_norms, to_device, to_host
+from .arrays import spans, squared_norms
 from .forms import Form
-from .storage import Factored
-
-# Third moments cost n³. They are exact for one matrix of up to this many rows.
-_EXACT_ROWS = 1024
+from .storage import DENSE_ROWS, Factored
 
 
 def response_form(weights: np.ndarray) -> Form:
@@ -46,7 +43,7 @@ def sign_deviation(form: Form, weights: np.ndarray) -> np.ndarray | None:
     n_sets, n_candidates = form.norm.shape
     if np.all(weights == 1):
         return math.sqrt(2) * form.norm
-    if n_candidates * form.n_rows**2 > 2**23:
+    if form.n_rows > DENSE_ROWS or n_candidates * form.n_rows**2 > 2**23:
         return None
     pieces = _submatrices(form, np.arange(n_sets), form.n_rows, weights)
     squares = np.concatenate([squared_norms(matrices) for matrices, _ in pieces])
@@ -61,16 +58,15 @@ def cubic_sums(
     form: Form, sets: np.ndarray, weights: np.ndarray | None = None
 ) -> np.ndarray:
     """``ΣB_ij³`` and ``tr B³`` over ``‖B‖³``, where B is A or ``A ∘ ZZ'``."""
-    size = max(128, int(_EXACT_ROWS / math.sqrt(form.norm.shape[1])))
+    # Third moments cost n³, so they are exact only for one matrix that is kept whole.
+    size = max(128, int(DENSE_ROWS / math.sqrt(form.norm.shape[1])))
     found = []
     for matrices, multiplicity in _submatrices(form, sets, size, weights):
-        xp = namespace(matrices)
         # Each sampled row stands for `multiplicity` rows in every sum over rows.
-        roots = to_device(np.sqrt(np.outer(multiplicity, multiplicity)), matrices)
-        weighted = matrices * roots
+        weighted = matrices * np.sqrt(np.outer(multiplicity, multiplicity))
         cubed_norm = squared_norms(weighted) ** 1.5
         sums = [
-            to_host(xp.sum(xp.vecdot(square, weighted), axis=-1))
+            np.vecdot(square, weighted).sum(axis=-1)
             for square in (matrices * weighted, weighted @ weighted.mT)
         ]
         found.append(np.stack(sums) / np.where(cubed_norm > 0, cubed_norm, 1.0))
@@ -79,7 +75,7 @@ def cubic_sums(
 
 def _submatrices(
     form: Form, sets: np.ndarray, size: int, weights: np.ndarray | None
-) -> Iterator[tuple[Array, np.ndarray]]:
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The sets' matrices on at most `size` rows, a few sets at a time."""
     n = form.n_rows
     step = 2**20 // (form.norm.shape[1] * n * n) if n <= size else 1
@@ -92,7 +88,7 @@ def _submatrices(
             rows, multiplicity = _important_rows(leverage, size)
         matrices = form.submatrix(rows, sets[piece])
         if weights is not None:
-            matrices *= to_device(weights[:, rows].T @ weights[:, rows], matrices)
+            matrices *= weights[:, rows].T @ weights[:, rows]
         yield matrices, multiplicity
 
 

@@ -1,5 +1,7 @@
 """Distances and inner products between rows, from matrix products."""
 
+import math
+
 import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
@@ -21,6 +23,7 @@ from .arrays import (
     to_host,
 )
 from .caching import cached_property
+from .cores import parallel_blas
 
 # Below this share of the squared norms, a squared distance is rounding error.
 _ROUNDING = 1e-13
@@ -38,7 +41,8 @@ def offset_products(
         # Two more columns in the product cost less than two passes over its result.
         left = xp.concat([left, a, xp.ones_like(a)], axis=-1)
         return left @ xp.concat([right, xp.ones_like(b), b], axis=-1).mT
-    products = left @ right.mT
+    with parallel_blas(left.shape[0] == 1 and math.prod(left.shape) > 2**19):
+        products = left @ right.mT
     products += a
     products += b.mT
     return products
@@ -102,7 +106,7 @@ class Points:
         middle = len(rows) // 2
         ordered = xp.sort(self.dense(rows if len(rows) < self.n_rows else ALL), axis=1)
         centre = ordered[:, middle : middle + 1, :]
-        if self.values.shape[0] == 1 and self.n_rows * self.values.shape[2] > 2**20:
+        if self.values.shape[0] == 1 and self.n_rows * self.values.shape[2] > 2**18:
             # Near the origin at most two digits are at stake: not worth a large copy.
             offsets = self.dense(rows) - centre
             spread = xp.sort(row_products(offsets, offsets), axis=1)[0, middle]
@@ -125,9 +129,10 @@ class Points:
 
     def half_squares(self, rows: Index, columns: Index) -> Array:
         """Minus half the squared distances, which need no scaled copy of the rows."""
+        left = take(self.centred, rows, axis=1)
         return offset_products(
-            take(self.centred, rows, axis=1),
-            take(self.centred, columns, axis=1),
+            left,
+            left if columns is rows else take(self.centred, columns, axis=1),
             take(self.centred_norms, rows, axis=1) * -0.5,
             take(self.centred_norms, columns, axis=1) * -0.5,
         )

@@ -7,9 +7,8 @@ With ``s = x + C·DU(x)``, ``k = f(ρ)``, ``ρ = ⟨d, Md⟩`` and ``d = x − y
 On R^d, C is the identity and s is minus the gradient of the log density.
 """
 
-import math
-from dataclasses import dataclass
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
@@ -17,9 +16,7 @@ from .arrays import (
     Array,
     Index,
     cast,
-    decay,
     namespace,
-    reciprocal,
     row_products,
     spans,
     take,
@@ -38,26 +35,28 @@ class SteinGeometry:
     ----------
     mapped : Points
         Tx, where ``M = T*T / ℓ²``.
-    drift : array of shape (1, n_rows, d)
+    negative_score : array of shape (1, n_rows, d)
         s.
     lift : ndarray of shape (n_outputs, d), or None for the identity
         TC, so that ``CT*Tx = (Tx) @ lift``.
     """
 
-    def __init__(self, mapped: Points, drift: Array, lift: np.ndarray | None) -> None:
-        self.mapped, self.drift, self.lift = mapped, drift, lift
-        self.pulled, trace = mapped, drift.shape[-1]
+    def __init__(
+        self, mapped: Points, negative_score: Array, lift: np.ndarray | None
+    ) -> None:
+        self.mapped, self.negative_score, self.lift = mapped, negative_score, lift
+        self.pulled, trace = mapped, negative_score.shape[-1]
         if lift is not None:
-            self.pulled = Points(mapped.centred @ to_device(lift, drift))
+            self.pulled = Points(mapped.centred @ to_device(lift, negative_score))
             trace = float(np.vdot(lift, lift))
-        self._alignment = row_products(self.pulled.centred, drift) - trace / 2
+        self._alignment = row_products(self.pulled.centred, negative_score) - trace / 2
 
     def terms(self, block: Block) -> tuple[Array, Array]:
         """``⟨s_x, s_y⟩`` and ``tr(CT*TC) − ⟨CT*Td, s_x − s_y⟩``."""
-        xp = namespace(self.drift)
+        xp = namespace(self.negative_score)
 
         def side(index: Index) -> list[Array]:
-            arrays = self.pulled.centred, self.drift, self._alignment
+            arrays = self.pulled.centred, self.negative_score, self._alignment
             return [take(array, index, axis=1) for array in arrays]
 
         (v, s, a), (w, t, b) = side(block.rows), side(block.columns)
@@ -65,70 +64,48 @@ class SteinGeometry:
         return s @ t.mT, offset_products(left, right, -a, -b)
 
 
-@dataclass(frozen=True)
-class Profile:
-    """``f(ρ) = (1 + ρ/(2·shape))^−shape``: IMQ at ½, and Gaussian at infinity."""
+class Profile(Protocol):
+    """f, as a radial kernel defines it."""
 
-    length_scale: float
-    shape: float
+    def profile(self, rho: Array) -> Array: ...
 
-    def frequencies(
-        self, count: int, dimension: int, rng: np.random.Generator
-    ) -> Array:
-        """Draws of ω such that ``f = E cos⟨ω, d⟩``."""
-        normal = rng.standard_normal((count, dimension)) / self.length_scale
-        if math.isinf(self.shape):
-            return normal
-        return normal * np.sqrt(rng.gamma(self.shape, 1 / self.shape, (count, 1)))
+    def derivatives(self, values: Array, rho: Array) -> tuple[Array, Array]: ...
 
 
-def stein_gram(geometry: SteinGeometry, profile: Profile) -> Gram:
-    inverse, shape = profile.length_scale**-2, profile.shape
+def stein_gram(geometry: SteinGeometry, f: Profile, length_scale: float) -> Gram:
+    inverse = length_scale**-2
 
     def block(block: Block) -> Array:
-        # h = f·(⟨s_x, s_y⟩ + q·(cross + c·q·half)), where q = −2f′/(f·ℓ²),
-        # c = 2f·f″/f′² and half = −‖CT*Td‖²/2.
-        drifts, cross = block.once(geometry, lambda: geometry.terms(block))
-        exponent = block.pairs(geometry.mapped).half_squares
-        half = block.pairs(geometry.pulled).half_squares
-        if math.isinf(shape):
-            values = half * (2 * inverse)
-            values += cross
-            values *= inverse
-            values += drifts
-            values *= decay(exponent * inverse)
-            return values
-        q = exponent * (-1 / shape)
-        q += 1 / inverse
-        q = reciprocal(q)
-        values = half * (2 + 2 / shape)
-        values *= q
-        values += cross
-        values *= q
-        values += drifts
-        q /= inverse
-        q **= shape
-        values *= q
+        scores, cross = block.once(geometry, lambda: geometry.terms(block))
+        rho = block.pairs(geometry.mapped).half_squares * (-2 * inverse)
+        values = f.profile(rho * 1.0)
+        first, second = f.derivatives(values, rho)
+        second *= block.pairs(geometry.pulled).half_squares
+        second *= -4 * inverse
+        first *= cross
+        first += second
+        first *= -2 * inverse
+        values *= scores
+        values += first
         return values
 
     return Gram(geometry.mapped.n_rows, block)
 
 
 def spectral_stein_gram(
-    geometry: SteinGeometry,
-    profile: Profile,
-    n_frequencies: int,
-    sizes: np.ndarray,
-    rng: np.random.Generator,
+    geometry: SteinGeometry, omega: np.ndarray, sizes: np.ndarray
 ) -> Gram:
     """The Stein kernel summed over runs of rows, from random frequencies.
 
     ``h(x, y) = E Re⟨φ(x), φ(y)⟩`` with ``φ(x) = (iCω − s_x)·exp(i⟨ω, x⟩)``. Each φ has
     mean zero under the target, whichever frequencies are drawn.
     """
-    mapped, drift = geometry.mapped.centred[0, ...], geometry.drift[0, ...]
-    xp = namespace(drift)
-    omega = profile.frequencies(n_frequencies, mapped.shape[1], rng)
+    mapped, negative_score = (
+        geometry.mapped.centred[0, ...],
+        geometry.negative_score[0, ...],
+    )
+    xp = namespace(negative_score)
+    n_frequencies = len(omega)
     lifted = omega if geometry.lift is None else omega @ geometry.lift
     starts = np.cumsum(sizes) - sizes
 
@@ -141,7 +118,8 @@ def spectral_stein_gram(
             real = place < sizes[runs, None]
             rows = (starts[runs, None] + place * real).ravel()
             x, s = (
-                xp.reshape(take(a, rows), (*real.shape, -1)) for a in (mapped, drift)
+                xp.reshape(take(a, rows), (*real.shape, -1))
+                for a in (mapped, negative_score)
             )
             # Single precision is ample for a phase, and its sine far quicker.
             phase = cast(frequencies @ x.mT, "float32")
@@ -153,8 +131,10 @@ def spectral_stein_gram(
 
     matrix = np.zeros((len(sizes), len(sizes)))
     groups = spans(0, len(sizes), 1024 // sizes.max())
-    for some in spans(0, n_frequencies, 2**22 // (len(sizes) * drift.shape[1])):
-        frequencies = to_device(omega[some], drift)
+    for some in spans(
+        0, n_frequencies, 2**22 // (len(sizes) * negative_score.shape[1])
+    ):
+        frequencies = to_device(omega[some], negative_score)
         work = partial(add_up, frequencies=frequencies, lifted=lifted[some])
         flat = np.concatenate(map_threads(work, groups, "features")).reshape(
             len(sizes), -1

@@ -1,8 +1,10 @@
 """The scan as an estimator: its arguments, corrections and results."""
 
 import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,27 +16,29 @@ from sklearn.utils.validation import check_is_fitted
 
 from .. import _summary
 from .._association import KernelAssociationTest
-from .._binding import is_precomputed, nested
-from .._engine.resampling import needs_more
-from .._engine.step_down import step_down_pvalues
-from .._engine.tasks import blas_threads, verbosity
-from .._procedure import N_RESAMPLES, Outcome, Request
-from .._response_test import BaseResponseTest
+from .._base import BaseResponseTest, Metadata, fitting, kernel_spec, pose, request_of
+from .._curves import evened_out, nested
+from .._data.features import Features, read_features
+from .._data.frames import Frame, check_aligned
+from .._inference.limits import check_feasible
+from .._inference.methods import run_test
+from .._inference.problem import Evaluation, Problem
+from .._inference.result import Request, Result
+from .._inference.step_down import step_down_pvalues
+from .._matrices import KernelSpec, is_precomputed
 from .._routing import route, split_metadata
-from .._sample import read_sample
 from .._search import KernelSearchCV
-from .._search.grid import parameter_columns
-from .._validation import (
-    check_aligned,
-    check_level,
-    check_number,
-    check_option,
-    draw_seed,
-    fresh_fit,
-)
+from .._search.data import SearchData, View
+from .._search.estimator import count_fits, make_grid, plan_search
+from .._search.grid import Params, parameter_columns
+from .._validation import Seed, check_level, check_number, check_option, draw_seed
 from ..multitest import adjust_pvalues
-from .batches import BatchRunner
+from .batches import BatchRunner, Plan
 from .feature_sets import FeatureSets, match_sets
+
+# Among more sets than this, a p-value far below the threshold may be a rough one.
+_MANY_SETS = 64
+_FAR_BELOW = 1e-3
 
 _CORRECTIONS = {
     "fdr_bh": "false discovery rate (Benjamini-Hochberg)",
@@ -48,8 +52,10 @@ _CORRECTIONS = {
 class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
     """Test many sets of features, and correct for their number.
 
-    Each set gets the p-value that the estimator gives on its columns alone. As a
-    transformer, the scan keeps the columns of the sets that it rejects.
+    Each set gets the p-value that the estimator gives on its columns alone; among over
+    64 sets, one that is 1,000 times below the threshold gets a rougher one, which errs
+    on the large side. As a transformer, the scan keeps the columns of the sets that it
+    rejects.
 
     Parameters
     ----------
@@ -106,15 +112,15 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
 
     def __init__(
         self,
-        estimator: Any = None,
-        sets: Any = None,
+        estimator: BaseEstimator | None = None,
+        sets: Mapping[Hashable, Frame] | None = None,
         *,
         min_size: int = 2,
         max_size: int | None = None,
         correction: str = "fdr_bh",
         alpha: float = 0.05,
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: int = 0,
     ) -> None:
         self.estimator = estimator
@@ -127,7 +133,7 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: ArrayLike, y: ArrayLike, **params: Any) -> "FeatureSetScan":
+    def fit(self, X: ArrayLike, y: ArrayLike, **params: Frame) -> "FeatureSetScan":
         """Test every set.
 
         Parameters
@@ -144,38 +150,40 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         self : FeatureSetScan
             The fitted scan.
         """
-        with fresh_fit(self), verbosity(self.verbose), blas_threads.held():
+        with fitting(self, X):
             estimator, test = self._checked_estimator()
             metadata = split_metadata(test, "fit", route(self, "fit", params))[1]
             check_aligned(X=X, y=y, **metadata)
-            sample = read_sample(self, X, convert=False)
-            listed = match_sets(self.sets, sample.labels)
+            features = read_features(self, X, convert=False)
+            listed = match_sets(self.sets, features.labels)
             seed = draw_seed(
                 self.random_state, estimator.random_state, test.random_state
             )
-            procedure = estimator._procedure(sample, y, seed, metadata)
-            if any(is_precomputed(test.kernel) for test in procedure.tests):
+            plan = _plan(estimator, features, y, metadata, seed)
+            kernels: list[object] = [spec.kernel for spec in plan.specs]
+            if any(map(is_precomputed, kernels)):
                 raise ValueError(
                     'A scan needs features, so kernel cannot be "precomputed".'
                 )
-            # A kernel's transform may fill in what is missing; if not, it says so
-            # itself.
-            sample.check_finite(allow_nan=any(map(_has_transform, procedure.tests)))
-            sample = test._comparable(sample, procedure.design, procedure.tests)
-            if not procedure.design.null.energy:
+            # A kernel's transform may fill in what is missing; if not, it says so.
+            features.check_finite(allow_nan=any(map(_has_transform, kernels)))
+            features = evened_out(features, plan.problem.design, kernels)
+            if not plan.problem.design.nulls[0].energy:
                 warnings.warn("y is constant, so every p-value is 1.", stacklevel=2)
 
-            sets = listed.keeping(sample.varying_columns())
+            sets = listed.keeping(features.varying_columns())
             skipped = self._reasons_to_skip(listed, sets)
             tested = np.flatnonzero(skipped == "")
-            runner = BatchRunner(procedure, sample, sets, self.n_jobs)
-            self._record(sets, skipped, procedure, *self._test(runner, tested))
+            widths = sets.sizes[tested]
+            check_feasible(plan.problem, plan.specs, widths, plan.n_fits, self.n_jobs)
+            runner = BatchRunner(plan, features, sets, self.n_jobs)
+            self._record(sets, skipped, plan.params, *self._test(runner, tested))
         return self
 
-    def _estimator(self) -> Any:
+    def _estimator(self) -> BaseEstimator:
         return KernelAssociationTest() if self.estimator is None else self.estimator
 
-    def _checked_estimator(self) -> tuple[Any, BaseResponseTest]:
+    def _checked_estimator(self) -> tuple[BaseEstimator, BaseResponseTest]:
         check_option(self.correction, "correction", _CORRECTIONS)
         check_level(self.alpha)
         check_number(self.min_size, "min_size", kind=Integral)
@@ -206,8 +214,7 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             )
         estimator = clone(estimator)
         test = estimator.estimator if is_search else estimator
-        test.set_params(alpha=self.alpha)._check_parameters()
-        return estimator, test
+        return estimator, test.set_params(alpha=self.alpha)
 
     def _reasons_to_skip(self, listed: FeatureSets, sets: FeatureSets) -> np.ndarray:
         reasons = np.full(len(sets.sizes), "", dtype=object)
@@ -226,40 +233,41 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
 
     def _test(
         self, runner: BatchRunner, tested: np.ndarray
-    ) -> tuple[Outcome | None, np.ndarray]:
-        """The outcome of the tested sets, and their adjusted p-values."""
+    ) -> tuple[Result | None, np.ndarray]:
+        """The result of the tested sets, and their adjusted p-values."""
         if not len(tested):
             warnings.warn(
                 "Every set was skipped; see results_['skipped'].", stacklevel=3
             )
             return None, np.empty(0)
+        request = runner.plan.request
         if self.correction == "westfall_young":
-            request = Request(keep=True, complete=True)
-            outcome, observed, joint = runner.run(tested, request, "batches")
-            assert joint is not None
-            adjusted = step_down_pvalues(
-                observed, joint.intervals, joint.n_draws, joint.exhaustive
-            )
-            return outcome, np.maximum(adjusted, outcome.pvalue)
-
-        # The level in force depends on how many sets are rejected, so resample all of
-        # them first, and then go on with those whose decision is still open.
-        outcome = runner.run(tested, Request(), "batches")[0]
-        n_resamples = runner.procedure.tests[0].n_resamples or N_RESAMPLES
-        level = self._level_in_force(np.maximum(outcome.pvalue, 1 / (1 + n_resamples)))
-        if outcome.unresolved.any() and needs_more(n_resamples, level):
-            again = np.flatnonzero(outcome.unresolved)
-            refined = runner.run(tested[again], Request(level), "refining")[0]
-            outcome.pvalue[again], outcome.method[again] = (
-                refined.pvalue,
-                refined.method,
-            )
-        return outcome, adjust_pvalues(outcome.pvalue, self.correction)
+            request = replace(request, keep=True, complete=True)
+        # The threshold depends on how many sets are rejected, so test all of them
+        # first, and then refine those that are not far below it.
+        rough = replace(request, rough=len(tested) > _MANY_SETS)
+        result, joint = runner.run(tested, rough, "batches")
+        if result.is_rough.any():
+            lowest = _FAR_BELOW * self._level_in_force(result.pvalue)
+            if len(near := np.flatnonzero(result.is_rough & (result.pvalue > lowest))):
+                refined = runner.run(
+                    tested[near], replace(request, keep=False), "refining"
+                )[0]
+                result.pvalue[near], result.method[near] = (
+                    refined.pvalue,
+                    refined.method,
+                )
+        if joint is None:
+            return result, adjust_pvalues(result.pvalue, self.correction)
+        adjusted = step_down_pvalues(
+            joint.observed, joint.intervals, joint.n_draws, joint.exhaustive
+        )
+        return result, np.maximum(adjusted, result.pvalue)
 
     def _level_in_force(self, pvalues: np.ndarray) -> float:
         """The threshold that the correction holds the smallest p-values to."""
         count = len(pvalues)
-        if self.correction == "holm":
+        if self.correction in ("holm", "westfall_young"):
             return self.alpha / count
         n_rejected = np.count_nonzero(
             adjust_pvalues(pvalues, self.correction) <= self.alpha
@@ -273,14 +281,14 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         self,
         sets: FeatureSets,
         skipped: np.ndarray,
-        procedure: Any,
-        outcome: Outcome | None,
+        params: Sequence[Params],
+        result: Result | None,
         adjusted: np.ndarray,
     ) -> None:
         tested = skipped == ""
 
         def column(
-            values: Any, missing: Any = np.nan, dtype: type = float
+            values: ArrayLike, missing: object = np.nan, dtype: type = float
         ) -> np.ndarray:
             filled: np.ndarray = np.full(len(tested), missing, dtype=dtype)
             filled[tested] = values
@@ -291,17 +299,17 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             "n_listed": sets.n_listed,
             "n_matched": sets.sizes,
             **{
-                name: column(getattr(outcome, name, ()))
+                name: column(getattr(result, name, ()))
                 for name in ("statistic", "snr", "pvalue")
             },
             "pvalue_adjusted": column(adjusted),
-            "pvalue_method": column(getattr(outcome, "method", ()), "", object),
+            "pvalue_method": column(getattr(result, "method", ()), "", object),
             "reject": column(adjusted <= self.alpha, False, bool),
             "skipped": skipped,
         }
-        for name, values in parameter_columns(procedure.params).items():
+        for name, values in parameter_columns(params).items():
             self.results_[name] = column(
-                values.data[outcome.chosen] if outcome else (), None, object
+                values.data[result.chosen] if result else (), None, object
             )
         self._support = np.zeros(self.n_features_in_, dtype=bool)
         self._support[sets.columns[self.results_["reject"][sets.owners]]] = True
@@ -347,7 +355,7 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             [_summary.fields("Feature set scan", rows), _summary.table(header, table)]
         )
 
-    def set_params(self, **params: Any) -> "FeatureSetScan":
+    def set_params(self, **params: object) -> "FeatureSetScan":
         """Set parameters. Those of an `estimator` that is None go to the default test.
 
         Parameters
@@ -385,5 +393,36 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         return tags
 
 
-def _has_transform(test: BaseResponseTest) -> bool:
-    return any(getattr(part, "transform", None) for part in nested(test.kernel))
+def _has_transform(kernel: object) -> bool:
+    return any(getattr(part, "transform", None) for part in nested(kernel))
+
+
+def _plan(
+    estimator: BaseEstimator, X: Features, y: Frame, metadata: Metadata, seed: int
+) -> Plan:
+    if not isinstance(estimator, KernelSearchCV):
+        spec = kernel_spec(estimator)
+        problem = pose(estimator, X, y, metadata, seed, [spec])
+        return Plan(partial(_test_one, spec), problem, request_of(estimator), [spec])
+    data = SearchData({(): View(X)}, y=y, metadata=metadata)
+    grid = make_grid(estimator, X.n_rows, metadata)
+    calibration, problem = plan_search(estimator, grid, data, seed)
+    if callable(calibration.rule.scoring):
+        raise ValueError(
+            'A scan tests its sets in batches, so scoring must be "snr" or "power".'
+        )
+    return Plan(
+        # The scan spreads its sets over the jobs.
+        replace(calibration, n_jobs=1),
+        problem,
+        request_of(grid.paths[0].test),
+        grid.specs,
+        [grid.params[position] for position in grid.position],
+        count_fits(calibration, data),
+    )
+
+
+def _test_one(
+    spec: KernelSpec, problem: Problem, features: Features, request: Request
+) -> Result:
+    return run_test(Evaluation(problem, [(spec, features)]), request)

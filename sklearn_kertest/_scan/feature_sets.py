@@ -1,12 +1,13 @@
 """Matching named sets of features to the columns of X."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from itertools import chain, islice, repeat
-from typing import Any
 
 import numpy as np
+
+from .._data.frames import Frame, Labels
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class FeatureSets:
         return FeatureSets(self.names, self.n_listed, sizes, self.columns[kept])
 
     def batches(
-        self, sets: np.ndarray, capacity: Any
+        self, sets: np.ndarray, capacity: Callable[[int], int]
     ) -> list[tuple[np.ndarray, np.ndarray]]:
         """Groups of sets of like size, with their columns padded by repeating the last.
 
@@ -58,7 +59,7 @@ class FeatureSets:
         return batches
 
 
-def match_sets(sets: Any, labels: Sequence[Any]) -> FeatureSets:
+def match_sets(sets: object, labels: Labels) -> FeatureSets:
     """Find the members of each set among the columns; None makes each column a set."""
     n_columns = len(labels)
     if not isinstance(labels, range) and len(set(labels)) < n_columns:
@@ -101,7 +102,7 @@ def match_sets(sets: Any, labels: Sequence[Any]) -> FeatureSets:
     )
 
 
-def _objects(items: Any) -> np.ndarray:
+def _objects(items: Collection[object]) -> np.ndarray:
     return np.fromiter(items, dtype=object, count=len(items))
 
 
@@ -113,7 +114,7 @@ def _distinct(
     return np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], max(bound, 1))
 
 
-def _locate(members: list[Any], labels: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+def _locate(members: list[Frame], labels: Labels) -> tuple[np.ndarray, np.ndarray]:
     """A code for each listed feature, and the column of each code, or -1."""
     by_position = isinstance(labels, range) or isinstance(labels[0], str)
     if by_position and all(

@@ -1,15 +1,14 @@
 """The scan of single columns, for scikit-learn's univariate selectors."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._validation import Seed
 from .estimator import FeatureSetScan
 
 
 def kernel_association(
-    X: ArrayLike, y: ArrayLike, *, random_state: Any = 0
+    X: ArrayLike, y: ArrayLike, *, random_state: Seed = 0
 ) -> tuple[np.ndarray, np.ndarray]:
     """Test each column for any effect on the mean of y, linear or not.
 

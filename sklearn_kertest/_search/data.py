@@ -1,29 +1,29 @@
 """The data of a search, as each candidate's test gets to see them."""
 
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import _safe_indexing
 
+from .._base import Metadata, read_x
+from .._data.features import Features, as_matrix
+from .._data.frames import Frame
 from .._engine.arrays import to_host
 from .._routing import split_pipeline
-from .._sample import Sample, as_matrix
-from .grid import Group, SearchGrid
+from .grid import RegularizationPath, SearchGrid
 
 
 @dataclass(frozen=True)
 class View:
     """What the steps before a test make of X."""
 
-    sample: Sample
-    head: Any = None
+    features: Features
+    head: BaseEstimator | None = None
     #: The steps' output, before it was validated.
-    output: Any = None
+    output: Frame = None
     learns_from_y: bool = False
 
 
@@ -31,51 +31,53 @@ class View:
 class SearchData:
     """A view for each distinct head of the grid's pipelines."""
 
-    views: dict[Any, View]
-    X: Any = None
-    y: Any = None
-    head_params: dict[str, Any] = field(default_factory=dict)
-    metadata: dict[str, Any] = field(default_factory=dict)
+    views: dict[Hashable, View]
+    X: Frame = None
+    y: Frame = None
+    head_params: Metadata = field(default_factory=dict)
+    metadata: Metadata = field(default_factory=dict)
 
     @classmethod
     def read(
         cls,
         grid: SearchGrid,
-        X: Any,
-        y: Any,
+        X: Frame,
+        y: Frame,
         seed: int,
-        head_params: Any,
-        metadata: Any,
+        head_params: Metadata,
+        metadata: Metadata,
     ) -> "SearchData":
         views = {}
-        for group in grid.groups:
-            if group.head_key not in views:
-                views[group.head_key] = _first_view(group, X, y, seed, head_params)
+        for path in grid.paths:
+            if path.head_key not in views:
+                views[path.head_key] = _first_view(path, X, y, seed, head_params)
         return cls(views, X, y, head_params, metadata)
 
     @property
-    def first(self) -> Sample:
-        return next(iter(self.views.values())).sample
+    def first(self) -> Features:
+        return next(iter(self.views.values())).features
 
     @property
     def learns_from_y(self) -> bool:
         return any(view.learns_from_y for view in self.views.values())
 
-    def refitted(self, grid: SearchGrid, fit: Callable[[Any], Any]) -> "SearchData":
+    def refitted(
+        self, grid: SearchGrid, fit: Callable[[BaseEstimator], Frame]
+    ) -> "SearchData":
         """Renew the views that learn from y; ``fit(head)`` gives a head's output."""
         views = dict(self.views)
-        tests = {group.head_key: group.test for group in grid.groups}
+        tests = {path.head_key: path.test for path in grid.paths}
         for key, view in self.views.items():
             if view.learns_from_y:
                 head = clone(view.head)
                 output = fit(head)
-                views[key] = View(tests[key]._read(output), head, output, True)
+                views[key] = View(read_x(tests[key], output), head, output, True)
         return replace(self, views=views)
 
     def learnt_on(self, grid: SearchGrid, rows: np.ndarray) -> "SearchData":
         """The views of all rows, with steps that learn from y fitted to some."""
 
-        def fit(head: Any) -> Any:
+        def fit(head: BaseEstimator) -> Frame:
             X, y = take_rows(self.X, rows), take_rows(self.y, rows)
             return head.fit(X, y, **self.restrict(self.head_params, rows)).transform(
                 self.X
@@ -90,7 +92,7 @@ class SearchData:
             grid, lambda head: head.fit_transform(self.X, y, **self.head_params)
         )
 
-    def restrict(self, params: dict[str, Any], rows: np.ndarray) -> dict[str, Any]:
+    def restrict(self, params: Metadata, rows: np.ndarray) -> Metadata:
         """Metadata for some rows: those with an entry for each row are indexed."""
         n = self.first.n_rows
         return {
@@ -99,18 +101,18 @@ class SearchData:
         }
 
 
-def take_rows(data: Any, rows: np.ndarray) -> Any:
+def take_rows(data: Frame, rows: np.ndarray) -> Frame:
     if data is None:
         return None
     return _safe_indexing(data.tocsr() if sparse.issparse(data) else data, rows)
 
 
 def _first_view(
-    group: Group, X: Any, y: Any, seed: int, params: dict[str, Any]
+    path: RegularizationPath, X: Frame, y: Frame, seed: int, params: Metadata
 ) -> View:
-    head = split_pipeline(group.estimator)[0]
+    head = split_pipeline(path.estimator)[0]
     if head is None:
-        return View(group.test._read(X), None, X)
+        return View(read_x(path.test, X), None, X)
     head = clone(head)
     unseeded = [
         k
@@ -121,15 +123,13 @@ def _first_view(
     blind = clone(head)
     output = head.fit_transform(X, y, **params)
     learns = y is not None and not _gives(blind, X, params, output)
-    return View(group.test._read(output), head, output, learns)
+    return View(read_x(path.test, output), head, output, learns)
 
 
-def _gives(head: Any, X: Any, params: dict[str, Any], output: Any) -> bool:
+def _gives(head: BaseEstimator, X: Frame, params: Metadata, output: Frame) -> bool:
     """Whether the steps give this output without y. No tag says so reliably."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            found = as_matrix(head.fit_transform(X, None, **params))
+        found = as_matrix(head.fit_transform(X, None, **params))
     except Exception:  # A step that needs y may fail in any way without it.
         return False
     expected = as_matrix(output)

@@ -1,13 +1,12 @@
 """The candidates that a search tries when it is given none."""
 
-from typing import Any
-
 from sklearn.preprocessing import StandardScaler
 
-from .._base import BaseKernelTest
+from .._base import BaseKernelTest, kernel_of
 from .._goodness_of_fit import KSDGoodnessOfFit
 from .._two_sample import MMDTwoSample
-from ..kernels import IMQ, Gaussian, Laplacian, NormGaussian, _RadialKernel
+from ..kernels import IMQ, Gaussian, Laplacian, NormGaussian, _ScaledKernel
+from .grid import Params
 
 # Beyond this many rows, an eigendecomposition costs more than all the resamples.
 _EXACT_ROWS = 1000
@@ -39,14 +38,12 @@ _FACTORS = [0.125, 0.25, 0.5, 1.0, 2.0]
 _REGULARIZATIONS = [0.1, 0.01, 0.001]
 
 
-def default_grid(
-    test: BaseKernelTest, n_rows: int, regularise: bool
-) -> list[dict[str, Any]]:
+def default_grid(test: BaseKernelTest, n_rows: int, regularise: bool) -> list[Params]:
     """Kernels of several widths; around a named kernel, variations of that one."""
     stein = isinstance(test, KSDGoodnessOfFit)
     if test.kernel is None:
         # Centring changes no distance, and gives NormGaussian its origin.
-        transform = test._default_kernel().transform and StandardScaler()
+        transform = getattr(kernel_of(test), "transform", None) and StandardScaler()
         two_sample = isinstance(test, MMDTwoSample)
         table = (
             _GOODNESS_OF_FIT if stein else _TWO_SAMPLE if two_sample else _ASSOCIATION
@@ -55,7 +52,7 @@ def default_grid(
             ({"kernel": [kind(factor=factor, transform=transform)]}, values)
             for kind, factor, values in table
         ]
-    elif isinstance(test.kernel, _RadialKernel):
+    elif isinstance(test.kernel, _ScaledKernel):
         rows = [
             (
                 {"kernel__factor": [factor * test.kernel.factor]},

@@ -1,8 +1,6 @@
 """The search as an estimator: its arguments and its results."""
 
-from dataclasses import replace
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,24 +12,22 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .. import _summary
-from .._columns import read_labels
-from .._engine.tasks import blas_threads, verbosity
-from .._procedure import RESAMPLING_METHODS, Request
+from .._base import Metadata, fitting, pose, read_x, record, report, request_of
+from .._curves import evened_out, reconstructs
+from .._data.columns import read_labels
+from .._data.frames import Frame, check_aligned
+from .._inference.limits import check_feasible
+from .._inference.problem import Problem
+from .._inference.resamplers import Refits
+from .._nulls.choice import RESAMPLING_METHODS
 from .._routing import check_test, route, score_test, split_metadata, split_pipeline
-from .._sample import Sample
-from .._validation import (
-    check_aligned,
-    check_number,
-    check_option,
-    draw_seed,
-    fresh_fit,
-)
+from .._validation import Seed, check_number, check_option, draw_seed
 from ..metrics import _Scorer
 from .calibration import Calibrated, Calibration
-from .data import SearchData, View
+from .data import SearchData
 from .default_grid import default_grid
-from .grid import SearchGrid, parameter_columns
-from .selection import Selector, with_head
+from .grid import ParamGrid, SearchGrid, parameter_columns
+from .selection import Scoring, SelectionRule, with_head
 
 
 class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
@@ -115,16 +111,16 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
 
     def __init__(
         self,
-        estimator: Any,
-        param_grid: Any = None,
+        estimator: BaseEstimator,
+        param_grid: ParamGrid | None = None,
         *,
-        scoring: Any = "snr",
+        scoring: Scoring = "snr",
         selection: str = "max",
         calibration: str = "resampling",
-        cv: Any = 5,
+        cv: object = 5,
         n_splits: int = 50,
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: int = 0,
     ) -> None:
         self.estimator = estimator
@@ -139,7 +135,7 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
         self.verbose = verbose
 
     def fit(
-        self, X: ArrayLike, y: ArrayLike | None = None, **params: Any
+        self, X: ArrayLike, y: ArrayLike | None = None, **params: Frame
     ) -> "KernelSearchCV":
         """Choose a candidate and run the test.
 
@@ -158,7 +154,7 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
         self : KernelSearchCV
             The fitted search.
         """
-        with fresh_fit(self), verbosity(self.verbose):
+        with fitting(self, X):
             test, groups = check_test(self.estimator), params.pop("groups", None)
             head_params, metadata = split_metadata(
                 self.estimator, "fit", route(self, "fit", params)
@@ -166,17 +162,21 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
             check_aligned(X=X, y=y, **metadata)
             seed = draw_seed(self.random_state, test.random_state)
             n_rows = X.shape[0] if hasattr(X, "shape") else len(np.asarray(X))
-            grid = self._grid(n_rows, metadata)
+            grid = make_grid(self, n_rows, metadata)
             data = SearchData.read(grid, X, y, seed, head_params, metadata)
             validate_data(self, X, skip_check_array=True)
-            calibration = self._calibration(grid, data, seed, groups)
-            data = self._comparable(calibration, data)
-            request = Request(level=calibration.tests[0].alpha, keep=True)
-            with blas_threads.held():
-                self._record(calibration, calibration.run(data, request))
+            calibration, problem = plan_search(self, grid, data, seed, groups)
+            n_fits = count_fits(calibration, data)
+            check_feasible(
+                problem, grid.specs, data.first.n_features, n_fits, self.n_jobs
+            )
+            data = _evened_out(grid, problem, data)
+            ((_, problem),) = problem.by_kind(data.first)
+            request = request_of(grid.paths[0].test, keep=True)
+            self._record(calibration, calibration.run(problem, data, request), metadata)
         return self
 
-    def score(self, X: ArrayLike, y: ArrayLike | None = None, **params: Any) -> float:
+    def score(self, X: ArrayLike, y: ArrayLike | None = None, **params: Frame) -> float:
         """Return the signal-to-noise ratio of the chosen kernel on these rows.
 
         Parameters
@@ -210,7 +210,7 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
             f"{len(results['params'])} candidates, selection by {self.selection}, "
             f"calibration by {self.calibration}"
         )
-        rows = [("Search", search), *test._summary_rows()]
+        title, rows = report(test)
         best = np.lexsort([results["rank_test_score"], -results["chosen"]])[:5]
         table = [
             [
@@ -222,149 +222,41 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
         ]
         return "\n\n".join(
             [
-                _summary.fields(f"{test._title}, with kernel search", rows),
+                _summary.fields(
+                    f"{title}, with kernel search", [("Search", search), *rows]
+                ),
                 _summary.table(["Best candidates", "score", "p-value"], table),
             ]
         )
 
-    def _grid(self, n_rows: int, metadata: dict[str, Any]) -> SearchGrid:
-        check_option(self.selection, "selection", ("max", "stability"))
-        check_option(
-            self.calibration, "calibration", ("resampling", "split", "multisplit")
-        )
-        check_number(self.n_splits, "n_splits", kind=Integral)
-        if not callable(self.scoring):
-            check_option(self.scoring, "scoring", ("snr", "power"))
-        _, test, prefix = split_pipeline(self.estimator)
-        param_grid = self.param_grid
-        if param_grid is None:
-            # Regularised kernels would cut clusters of unequal size down to the
-            # smallest.
-            regularise = self.selection == "stability" or "clusters" not in metadata
-            if not regularise:
-                sizes = np.bincount(
-                    read_labels(metadata["clusters"], "clusters", n_rows).values
-                )
-                regularise = sizes.min() == sizes.max()
-            param_grid = [
-                {prefix + name: values for name, values in params.items()}
-                for params in default_grid(test, n_rows, regularise)
-            ]
-        grid = SearchGrid(self.estimator, param_grid)
-        if self.selection == "stability" and len(grid.groups) == len(grid.params):
-            raise ValueError(
-                'selection="stability" chooses among values of regularization, and '
-                "the grid has no kernel with several. Add some, or use "
-                'selection="max".'
-            )
-        heads = (split_pipeline(group.estimator)[0] for group in grid.groups)
-        if "gradients" in metadata and any(
-            step not in (None, "passthrough")
-            for head in heads
-            if head
-            for _, step in head.steps
-        ):
-            raise ValueError(
-                "gradients are those of X, and wrong for what a pipeline's "
-                "transformer makes of it. Give the kernel a linear transform instead."
-            )
-        return grid
-
-    def _calibration(
-        self, grid: SearchGrid, data: SearchData, seed: int, groups: Any = None
-    ) -> Calibration:
-        scoring = (
-            self.scoring.name if isinstance(self.scoring, _Scorer) else self.scoring
-        )
-        resamples = self.calibration == "resampling"
-        folds = (
-            None if self.selection == "max" else self._folds(data, resamples, groups)
-        )
-        selector = Selector(grid, scoring, folds, blind=resamples)
-        test = grid.groups[0].test
-        if resamples and test.method not in RESAMPLING_METHODS:
-            for group in grid.groups:
-                group.test.set_params(method="auto")
-        needs = grid.needs(
-            resamples and (data.learns_from_y or not selector.is_largest_snr)
-        )
-        design = test._design(data.first, data.y, seed, needs, **data.metadata)
-        test._check_for_fit(design)
-        return Calibration(
-            selector, design, self.calibration, self.n_splits, self.n_jobs
-        )
-
-    def _procedure(
-        self, sample: Sample, y: Any, seed: int, metadata: dict[str, Any]
-    ) -> Calibration:
-        """The search as a scan runs it, which spreads the sets over its own jobs."""
-        if callable(self.scoring) and not isinstance(self.scoring, _Scorer):
-            raise ValueError(
-                'A scan tests its sets in batches, so scoring must be "snr" or "power".'
-            )
-        data = SearchData({(): View(sample)}, y=y, metadata=metadata)
-        calibration = self._calibration(self._grid(sample.n_rows, metadata), data, seed)
-        return replace(calibration, n_jobs=1)
-
-    def _folds(
-        self, data: SearchData, blind: bool, groups: Any
-    ) -> int | list[np.ndarray]:
-        splitter, n = check_cv(self.cv), data.first.n_rows
-        if self.cv is None or isinstance(self.cv, Integral):
-            return splitter.get_n_splits()
-        # Folds that depend on y would have to be made anew in every resample.
-        splits = splitter.split(
-            np.zeros((n, 1)), np.zeros(n) if blind else data.y, groups
-        )
-        return [np.isin(np.arange(n), kept) for kept, _ in splits]
-
-    def _comparable(self, calibration: Calibration, data: SearchData) -> SearchData:
-        """Let the test even out how groups were observed, before any step sees X."""
-        test, grid = calibration.tests[0], calibration.selector.grid
-        estimators = [group.estimator for group in grid.groups]
-        if not test._reconstructs(estimators):
-            return data
-        given = test._read(data.X)
-        sample = test._comparable(given, calibration.design, estimators)
-        if sample is given:
-            return data
-        X, seed = sample.as_given(sample.matrix()), calibration.design.seed
-        return SearchData.read(grid, X, data.y, seed, data.head_params, data.metadata)
-
-    def _record(self, calibration: Calibration, result: Calibrated) -> None:
-        grid, outcome = calibration.selector.grid, result.outcome
-        chosen, order = outcome.chosen[0], np.argsort(grid.position)
-        view = result.data.views[grid.groups[grid.group_of[chosen]].head_key]
-        self.best_index_ = int(grid.position[chosen])
+    def _record(
+        self, calibration: Calibration, found: Calibrated, metadata: Metadata
+    ) -> None:
+        grid, result = calibration.rule.grid, found.fitted.result
+        self.best_index_ = int(grid.position[result.chosen[0]])
         self.best_params_ = grid.params[self.best_index_]
-        self.best_estimator_ = with_head(grid.configured(self.best_index_), view.head)
-        test = split_pipeline(self.best_estimator_)[1]
-        test._read(view.output)
-        test._record(outcome, result.bound, view.sample, result.design)
+        best = with_head(grid.configured(self.best_index_), found.view.head)
+        self.best_estimator_, test = best, split_pipeline(best)[1]
+        read_x(test, found.view.output)
+        record(test, found.fitted, metadata)
         self.pvalue_, self.pvalue_method_ = test.pvalue_, test.pvalue_method_
         self.reject_ = test.reject_
 
-        scores = result.scores[:, 0, order]
-        mean, pvalues = scores.mean(axis=0), np.ones(len(order))
-        resampled = outcome.resampled
-        if self.calibration == "resampling" and calibration.selector.is_largest_snr:
-            assert resampled is not None and resampled.excess is not None
-            # How often the largest resampled SNR reaches each candidate's, ties
-            # included.
-            excess, gaps = np.sort(resampled.excess[0]), mean - mean.max()
-            hits = len(excess) - np.searchsorted(excess, gaps - 1e-5 * (1 - gaps))
-            pvalues = np.maximum((1 + hits) / (1 + len(excess)), self.pvalue_)
+        order = np.argsort(grid.position)
+        mean, pvalues = found.scores[:, order].mean(axis=0), np.ones(len(order))
+        if self.calibration == "resampling" and calibration.rule.is_largest_snr:
+            assert result.resamples is not None
+            pvalues = np.maximum(result.resamples.pvalues(mean), self.pvalue_)
         pvalues[self.best_index_] = self.pvalue_
         self.best_score_ = float(mean[self.best_index_])
+        ranks = rankdata(np.nan_to_num(-mean, nan=np.inf), "min")
         self.cv_results_ = {
             **parameter_columns(grid.params),
             "params": grid.params,
             "mean_test_score": mean,
-            "std_test_score": scores.std(axis=0),
-            "rank_test_score": rankdata(np.nan_to_num(-mean, nan=np.inf), "min").astype(
-                np.int32
-            ),
-            "chosen": result.shares[0, order].astype(float),
+            "std_test_score": found.scores[:, order].std(axis=0),
+            "rank_test_score": ranks.astype(np.int32),
+            "chosen": found.shares[order].astype(float),
             "pvalue": pvalues,
         }
 
@@ -391,3 +283,102 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
         tags.input_tags = inner.input_tags
         tags.target_tags = get_tags(split_pipeline(self.estimator)[1]).target_tags
         return tags
+
+
+def make_grid(search: KernelSearchCV, n_rows: int, metadata: Metadata) -> SearchGrid:
+    """Check the parameters of a search, and list its candidates."""
+    check_option(search.selection, "selection", ("max", "stability"))
+    check_option(
+        search.calibration, "calibration", ("resampling", "split", "multisplit")
+    )
+    check_number(search.n_splits, "n_splits", kind=Integral)
+    if not callable(search.scoring):
+        check_option(search.scoring, "scoring", ("snr", "power"))
+    _, test, prefix = split_pipeline(search.estimator)
+    param_grid = search.param_grid
+    if param_grid is None:
+        # Regularised kernels would cut clusters of unequal size down to the
+        # smallest.
+        regularise = search.selection == "stability" or "clusters" not in metadata
+        if not regularise:
+            sizes = np.bincount(
+                read_labels(metadata["clusters"], "clusters", n_rows).values
+            )
+            regularise = sizes.min() == sizes.max()
+        param_grid = [
+            {prefix + name: values for name, values in params.items()}
+            for params in default_grid(test, n_rows, regularise)
+        ]
+    grid = SearchGrid(search.estimator, param_grid)
+    if search.selection == "stability" and len(grid.paths) == len(grid.params):
+        raise ValueError(
+            'selection="stability" chooses among values of regularization, and '
+            "the grid has no kernel with several. Add some, or use "
+            'selection="max".'
+        )
+    heads = (split_pipeline(path.estimator)[0] for path in grid.paths)
+    if "gradients" in metadata and any(
+        step not in (None, "passthrough")
+        for head in heads
+        if head
+        for _, step in head.steps
+    ):
+        raise ValueError(
+            "gradients are those of X, and wrong for what a pipeline's "
+            "transformer makes of it. Give the kernel a linear transform instead."
+        )
+    return grid
+
+
+def plan_search(
+    search: KernelSearchCV,
+    grid: SearchGrid,
+    data: SearchData,
+    seed: int,
+    groups: ArrayLike | None = None,
+) -> tuple[Calibration, Problem]:
+    """How a search chooses and calibrates, and the problem that it does so on."""
+    scoring, test = search.scoring, grid.paths[0].test
+    scoring = scoring.name if isinstance(scoring, _Scorer) else scoring
+    resamples = search.calibration == "resampling"
+    folds = (
+        None if search.selection == "max" else _folds(search, data, resamples, groups)
+    )
+    if resamples and test.method not in RESAMPLING_METHODS:
+        test.set_params(method="auto")
+    rule = SelectionRule(grid, scoring, folds, blind=resamples)
+    problem = pose(test, data.first, data.y, data.metadata, seed, grid.specs)
+    return Calibration(
+        rule, search.calibration, search.n_splits, search.n_jobs
+    ), problem
+
+
+def count_fits(calibration: Calibration, data: SearchData) -> int:
+    """About how often a search computes its kernels, in passes over all rows."""
+    if calibration.kind == "multisplit":
+        return max(1, calibration.n_splits // 3)
+    refits = data.learns_from_y or callable(calibration.rule.scoring)
+    return Refits.n_resamples if refits and calibration.kind == "resampling" else 1
+
+
+def _folds(
+    search: KernelSearchCV, data: SearchData, blind: bool, groups: ArrayLike | None
+) -> int | list[np.ndarray]:
+    splitter, n = check_cv(search.cv), data.first.n_rows
+    if search.cv is None or isinstance(search.cv, Integral):
+        return splitter.get_n_splits()
+    # Folds that depend on y would have to be made anew in every resample.
+    splits = splitter.split(np.zeros((n, 1)), np.zeros(n) if blind else data.y, groups)
+    return [np.isin(np.arange(n), kept) for kept, _ in splits]
+
+
+def _evened_out(grid: SearchGrid, problem: Problem, data: SearchData) -> SearchData:
+    """Even out how groups of curves were observed, before any step sees X."""
+    estimators: list[object] = [path.estimator for path in grid.paths]
+    if not reconstructs(estimators):
+        return data
+    given = read_x(grid.paths[0].test, data.X)
+    if (features := evened_out(given, problem.design, estimators)) is given:
+        return data
+    X, seed = features.as_given(features.matrix()), problem.design.seed
+    return SearchData.read(grid, X, data.y, seed, data.head_params, data.metadata)

@@ -1,32 +1,36 @@
 """A parameter grid, arranged so that its candidates share their work."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import ParameterGrid
 
-from .._base import BaseKernelTest, regularization_value
-from .._binding import is_precomputed
-from .._design import Needs
+from .._base import BaseKernelTest, kernel_spec, regularization_value
+from .._matrices import KernelSpec, is_precomputed
 from .._routing import split_pipeline
+
+Params = dict[str, Any]
+#: What `GridSearchCV` takes.
+ParamGrid = Params | Sequence[Params]
 
 # These say how the p-value is found or judged, so all candidates must agree on them.
 _COMMON = ("method", "n_resamples", "alpha", "serial", "distribution", "random_state")
 
 
 @dataclass(frozen=True)
-class Group:
+class RegularizationPath:
     """Candidates that differ in `regularization` alone."""
 
-    estimator: Any
-    #: Equal for groups whose steps before the test are the same.
-    head_key: Any
-    #: In increasing order, with infinity for None.
-    regularization: np.ndarray
-    #: Where these candidates stand among those of all groups.
+    estimator: BaseEstimator
+    #: Equal for paths whose steps before the test are the same.
+    head_key: Hashable
+    #: With its values of γ in increasing order.
+    spec: KernelSpec
+    #: Where these candidates stand among those of all paths.
     span: slice
 
     @property
@@ -35,7 +39,7 @@ class Group:
 
 
 class SearchGrid:
-    """The candidates, numbered group by group.
+    """The candidates, numbered path by path.
 
     Attributes
     ----------
@@ -45,7 +49,7 @@ class SearchGrid:
         For each candidate in this class's numbering, its place in `params`.
     """
 
-    def __init__(self, estimator: Any, param_grid: Any) -> None:
+    def __init__(self, estimator: BaseEstimator, param_grid: ParamGrid) -> None:
         self.estimator, self.params = estimator, list(ParameterGrid(param_grid))
         if not self.params:
             raise ValueError("param_grid has no candidates.")
@@ -53,13 +57,13 @@ class SearchGrid:
         self._check_common(prefix)
         name = f"{prefix}regularization" if hasattr(test, "regularization") else None
 
-        members: dict[Any, list[int]] = {}
+        members: dict[tuple[tuple[str, Hashable], ...], list[int]] = {}
         for position, params in enumerate(self.params):
             key = tuple(
                 (k, _identity(v)) for k, v in sorted(params.items()) if k != name
             )
             members.setdefault(key, []).append(position)
-        self.groups: list[Group] = []
+        self.paths: list[RegularizationPath] = []
         order: list[int] = []
         for key, positions in members.items():
             default = getattr(test, "regularization", None)
@@ -73,14 +77,16 @@ class SearchGrid:
             head_key = tuple(item for item in key if not item[0].startswith(prefix))
             span = slice(len(order), len(order) + len(positions))
             configured = self.configured(positions[0])
-            self.groups.append(Group(configured, head_key, values[ranks], span))
-            self.groups[-1].test._check_parameters()
+            spec = kernel_spec(split_pipeline(configured)[1])
+            spec = replace(spec, regularization=values[ranks])
+            self.paths.append(RegularizationPath(configured, head_key, spec, span))
             order += [positions[rank] for rank in ranks]
         self.position = np.array(order)
-        sizes = [len(group.regularization) for group in self.groups]
-        self.group_of = np.repeat(np.arange(len(sizes)), sizes)
-        self.regularization = np.concatenate([g.regularization for g in self.groups])
-        if len({is_precomputed(group.test.kernel) for group in self.groups}) > 1:
+        self.specs = [path.spec for path in self.paths]
+        sizes = [len(spec.regularization) for spec in self.specs]
+        self.path_of = np.repeat(np.arange(len(sizes)), sizes)
+        self.regularization = np.concatenate([s.regularization for s in self.specs])
+        if len({is_precomputed(spec.kernel) for spec in self.specs}) > 1:
             raise ValueError('param_grid cannot mix "precomputed" with other kernels.')
 
     def _check_common(self, prefix: str) -> None:
@@ -97,24 +103,20 @@ class SearchGrid:
                     "hypothesis and one set of resamples. Set it on the estimator."
                 )
 
-    def configured(self, position: int) -> Any:
+    def configured(self, position: int) -> BaseEstimator:
         """A new estimator with the parameters at a place in `params`."""
         return clone(self.estimator).set_params(
             **clone(self.params[position], safe=False)
         )
 
-    def needs(self, unit_weights: bool) -> Needs:
-        ranks = tuple(group.test.n_components for group in self.groups)
-        return Needs(bool(np.isfinite(self.regularization).any()), ranks, unit_weights)
 
-
-def _identity(value: Any) -> Any:
+def _identity(value: object) -> Hashable:
     if value is None or isinstance(value, Real | str):
-        return type(value), value
+        return repr(value)
     return id(value)
 
 
-def parameter_columns(params: list[dict[str, Any]]) -> dict[str, np.ma.MaskedArray]:
+def parameter_columns(params: Sequence[Params]) -> dict[str, np.ma.MaskedArray]:
     """A ``param_<name>`` column for each parameter, masked where it was not set."""
     columns = {}
     for name in sorted({name for candidate in params for name in candidate}):

@@ -3,24 +3,29 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
-from .._binding import is_precomputed
-from .._design import MIN_UNITS, Design
-from .._engine import tails
-from .._engine.candidates import Candidates
-from .._engine.draws import Stream, generator
-from .._engine.resamplers import Choice
-from .._procedure import Evaluation, Family
+from .._base import Metadata
+from .._engine.seeds import Stream, generator
+from .._inference import tails
+from .._inference.problem import Evaluation, Problem
+from .._inference.resamplers import Choice
+from .._inference.statistic import Statistic
+from .._matrices import is_precomputed
+from .._nulls.design import Design
+from .._nulls.units import MIN_UNITS
 from .._routing import split_pipeline
 from .data import SearchData, take_rows
 from .grid import SearchGrid
 
+Scoring: TypeAlias = str | Callable[..., float]
+
 
 @dataclass(frozen=True)
-class Selector:
+class SelectionRule:
     """Scores the candidates of a grid, and chooses one for each set.
 
     Attributes
@@ -34,7 +39,7 @@ class Selector:
     """
 
     grid: SearchGrid
-    scoring: Any
+    scoring: Scoring
     folds: int | list[np.ndarray] | None
     blind: bool
 
@@ -42,60 +47,56 @@ class Selector:
     def is_largest_snr(self) -> bool:
         return self.scoring == "snr" and self.folds is None
 
-    def evaluate(self, data: SearchData, design: Design) -> Evaluation:
-        families = [
-            Family(group.test, data.views[group.head_key].sample, group.regularization)
-            for group in self.grid.groups
-        ]
-        return Evaluation(families, design)
+    def evaluate(self, problem: Problem, data: SearchData) -> Evaluation:
+        paths = self.grid.paths
+        return Evaluation(
+            problem, [(p.spec, data.views[p.head_key].features) for p in paths]
+        )
 
     def choose(
         self, data: SearchData, evaluation: Evaluation
     ) -> tuple[np.ndarray, np.ndarray]:
         """The scores, of shape (n_sets, n_candidates), and each set's choice."""
-        design, candidates = evaluation.design, evaluation.candidates
-        snr, sets = candidates.snr[..., None], np.arange(len(candidates.snr))
+        problem, statistic = evaluation.problem, evaluation.statistic
+        snr, sets = statistic.snr[..., None], np.arange(len(statistic.snr))
         scores = (
-            self._call_scorer(data, design)[None, :, None]
+            self._call_scorer(self.scoring, data, problem.design)[None, :, None]
             if callable(self.scoring)
-            else self._score(candidates, sets, snr)
+            else self._score(statistic, sets, snr)
         )
         votes = []
-        for units in self._remaining(design):
-            fold = self.evaluate(data, design.take(units)).candidates
+        for units in self._remaining(problem.design):
+            fold = self.evaluate(problem.take(units), data).statistic
             votes.append(self._vote(fold, sets, fold.snr[..., None]))
         return scores[..., 0], self._best(scores, snr, votes)[:, 0]
 
-    def in_every_resample(self, data: SearchData, evaluation: Evaluation) -> Choice:
+    def in_every_resample(
+        self, data: SearchData, problem: Problem, statistic: Statistic
+    ) -> Choice:
         """The same choice as a function of the weights."""
-        design, candidates = evaluation.design, evaluation.candidates
         folds = [
-            (units, self.evaluate(data, design.take(units)).candidates)
-            for units in self._remaining(design)
+            (units, self.evaluate(problem.take(units), data).statistic)
+            for units in self._remaining(problem.design)
         ]
 
         def choose(
             weights: np.ndarray, sets: np.ndarray, snr: np.ndarray
         ) -> np.ndarray:
             votes = [
-                self._vote(
-                    fold,
-                    sets,
-                    fold.resampled_snr(fold.null.project(weights[..., units]), sets),
-                )
+                self._vote(fold, sets, fold.snr_at_weights(weights[..., units], sets))
                 for units, fold in folds
             ]
-            return self._best(self._score(candidates, sets, snr), snr, votes)
+            return self._best(self._score(statistic, sets, snr), snr, votes)
 
-        return Choice(candidates, choose)
+        return Choice(statistic, choose, problem.design.seed)
 
     def _score(
-        self, candidates: Candidates, sets: np.ndarray, snr: np.ndarray
+        self, statistic: Statistic, sets: np.ndarray, snr: np.ndarray
     ) -> np.ndarray:
         if self.scoring == "snr":
             return snr
-        alpha = self.grid.groups[0].test.alpha
-        return tails.power(snr, candidates.degrees_of_freedom[sets, :, None], alpha)
+        alpha = self.grid.paths[0].test.alpha
+        return tails.power(snr, statistic.degrees_of_freedom[sets, :, None], alpha)
 
     def _best(
         self, scores: np.ndarray, snr: np.ndarray, votes: list[np.ndarray]
@@ -108,16 +109,15 @@ class Selector:
         scores, snr = (np.take_along_axis(a, stable, axis=1) for a in (scores, snr))
         return np.take_along_axis(stable, _argmax(scores, snr)[:, None], axis=1)[:, 0]
 
-    def _vote(self, fold: Candidates, sets: np.ndarray, snr: np.ndarray) -> np.ndarray:
+    def _vote(self, fold: Statistic, sets: np.ndarray, snr: np.ndarray) -> np.ndarray:
         """Each kernel's γ by criterion (4.4) of He et al.: (sets, kernels, draws)."""
-        deviation = fold.gather(lambda statistic: statistic.deviation)[sets]
-        numerator = snr * (deviation / self.grid.regularization)[..., None]
+        numerator = snr * (fold.deviation[sets] / self.grid.regularization)[..., None]
         votes = []
-        for group in self.grid.groups:
-            smallest = numerator[:, group.span].argmax(axis=1, keepdims=True)
-            allowed = np.arange(len(group.regularization))[:, None] >= smallest
-            best = np.where(allowed, snr[:, group.span], -np.inf).argmax(axis=1)
-            votes.append(group.span.start + best)
+        for path in self.grid.paths:
+            smallest = numerator[:, path.span].argmax(axis=1, keepdims=True)
+            allowed = np.arange(len(path.spec.regularization))[:, None] >= smallest
+            best = np.where(allowed, snr[:, path.span], -np.inf).argmax(axis=1)
+            votes.append(path.span.start + best)
         return np.stack(votes, axis=1)
 
     def _remaining(self, design: Design) -> list[np.ndarray]:
@@ -125,7 +125,7 @@ class Selector:
         if self.folds is None:
             return []
         if isinstance(self.folds, list):
-            masks = [kept[design.first_rows()] for kept in self.folds]
+            masks = [kept[design.units.first_rows()] for kept in self.folds]
         else:
             part = design.deal(
                 self.folds, generator(design.seed, Stream.FOLDS), self.blind
@@ -133,39 +133,42 @@ class Selector:
             masks = [part != fold for fold in np.unique(part)]
         if min(mask.sum() for mask in masks) < MIN_UNITS:
             raise ValueError(
-                f"Stability selection on {design.n_units} samples leaves fewer than "
-                f'{MIN_UNITS} when a fold is dropped. Raise cv, or use selection="max".'
+                f"Stability selection on {design.units.count} samples leaves fewer "
+                f"than {MIN_UNITS} when a fold is dropped. Raise cv, or use "
+                'selection="max".'
             )
         return list(map(np.flatnonzero, masks))
 
-    def _call_scorer(self, data: SearchData, design: Design) -> np.ndarray:
+    def _call_scorer(
+        self, scorer: Callable[..., float], data: SearchData, design: Design
+    ) -> np.ndarray:
         """Fit each candidate to the design's rows, and ask the user's scorer."""
-        rows, grid = np.sort(design.all_rows()), self.grid
+        rows, grid = np.sort(design.units.all_rows()), self.grid
         y, metadata = take_rows(data.y, rows), data.restrict(data.metadata, rows)
-        passed = _consumed(self.scoring, metadata)
+        passed = _consumed(scorer, metadata)
         scores = []
-        for position, number in zip(grid.position, grid.group_of, strict=True):
-            view = data.views[grid.groups[number].head_key]
+        for position, number in zip(grid.position, grid.path_of, strict=True):
+            view = data.views[grid.paths[number].head_key]
             estimator = with_head(grid.configured(position), view.head)
             test = split_pipeline(estimator)[1].set_params(random_state=design.seed)
             X, inputs = take_rows(data.X, rows), take_rows(view.output, rows)
             if is_precomputed(test.kernel):
                 X = inputs = take_rows(inputs.T, rows)
             test.fit(inputs, y, **metadata)
-            scores.append(self.scoring(estimator, X, y, **passed))
+            scores.append(scorer(estimator, X, y, **passed))
         if np.isnan(scores).all():
             raise ValueError("scoring returned NaN for every candidate.")
         return np.array(scores, dtype=float)
 
 
-def with_head(estimator: Any, head: Any) -> Any:
+def with_head(estimator: BaseEstimator, head: BaseEstimator | None) -> BaseEstimator:
     """Put fitted steps in place of those before a pipeline's test."""
     if head is not None:
         estimator.steps[:-1] = head.steps
     return estimator
 
 
-def _consumed(scorer: Callable[..., float], metadata: dict[str, Any]) -> dict[str, Any]:
+def _consumed(scorer: Callable[..., float], metadata: Metadata) -> Metadata:
     parameters = inspect.signature(scorer).parameters
     takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     return {k: v for k, v in metadata.items() if takes_all or k in parameters}

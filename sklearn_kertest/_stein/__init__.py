@@ -1,1 +1,1 @@
-"""What the goodness-of-fit test makes of its target, its kernel and its rows."""
+"""What the goodness-of-fit test makes of its target and its kernel."""

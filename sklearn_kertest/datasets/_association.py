@@ -6,8 +6,7 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.utils import check_scalar
 
-from .._validation import check_option, check_rng
-from ..distributions import _Seed
+from .._validation import Seed, check_option, check_rng
 from ._base import check_count
 
 _SCENARIOS = {"null": (0, 0, 0), "S3": (0.1, 100, 0.1), "S4": (1.5, 0.0015, 0.0015)}
@@ -21,7 +20,7 @@ def make_he_regression(
     scenario: str = "S4",
     errors: str = "normal",
     alternating: bool = True,
-    random_state: _Seed = None,
+    random_state: Seed = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Generate the regression y = h(x) + ε of He et al. (2023), section 5.
 
@@ -111,7 +110,7 @@ def make_gene_sets(
     max_size: int = 5158,
     n_informative: int = 0,
     effect: float = 1.0,
-    random_state: _Seed = None,
+    random_state: Seed = None,
 ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
     """Generate expression data and gene sets shaped as in He et al. (2023), section 6.
 

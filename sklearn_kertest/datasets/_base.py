@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
-from .._grid import check_grid
+from .._data.grid import check_grid
 
 
 def check_count(value: int, name: str, minimum: int = 1) -> None:

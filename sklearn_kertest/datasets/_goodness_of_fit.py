@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._validation import check_rng
-from ..distributions import BrownianMotion, ConditionedDiffusion, GaussianMeasure, _Seed
+from .._validation import Seed, check_rng
+from ..distributions import BrownianMotion, ConditionedDiffusion, GaussianMeasure
 from ._base import check_count, make_grid
 
 
@@ -15,7 +15,7 @@ def make_brownian(
     scale: float = 1.0,
     shift: float = 0.0,
     n_terms: int | None = None,
-    random_state: _Seed = None,
+    random_state: Seed = None,
 ) -> np.ndarray:
     """Generate scale·B(t) + shift·t(t − 1) for a Brownian motion B on [0, 1].
 
@@ -62,7 +62,7 @@ def make_brownian(
 
 
 def make_ornstein_uhlenbeck(
-    n_samples: int = 25, *, grid: ArrayLike = 100, random_state: _Seed = None
+    n_samples: int = 25, *, grid: ArrayLike = 100, random_state: Seed = None
 ) -> np.ndarray:
     """Generate exact paths of dX = 0.5(5 − X)dt + dB on [0, 1], with X(0) = 0.
 
@@ -99,7 +99,7 @@ def make_sine_diffusion(
     *,
     grid: ArrayLike = 129,
     delta: float = 0.0,
-    random_state: _Seed = None,
+    random_state: Seed = None,
 ) -> np.ndarray:
     """Generate X(t) + delta·t/30, where dX = 0.7 sin(X)dt + dW and X(0) = X(30) = 0.
 

@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._validation import check_option, check_rng
-from ..distributions import _Seed
+from .._validation import Seed, check_option, check_rng
 from ._base import check_count, make_grid
 
 
@@ -19,7 +18,7 @@ def make_mean_shift(
     grid: ArrayLike = 100,
     delta: float = 1.0,
     noise: float = 0.5,
-    random_state: _Seed = None,
+    random_state: Seed = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Generate two groups of curves whose means differ by delta·t³.
 
@@ -65,7 +64,7 @@ def make_variance_shift(
     grid: ArrayLike = 500,
     delta: float = 1.6,
     formula: str = "figures",
-    random_state: _Seed = None,
+    random_state: Seed = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Generate two groups of heavy-tailed curves, the second scaled by delta.
 
@@ -118,7 +117,7 @@ def make_higher_order(
     delta: float = 1.0,
     n_observed: int | tuple[int, int] = 20,
     noise: float | tuple[float, float] = (0.1, 0.3),
-    random_state: _Seed = None,
+    random_state: Seed = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Generate two groups of sparsely observed curves that differ in covariance.
 

@@ -1,14 +1,16 @@
 """What the transformers of curves share: validation and the grid."""
 
 from abc import ABC, abstractmethod
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._grid import check_grid, grid_from_names, quadrature_weights
+from .._data.frames import Frame, column_labels
+from .._data.grid import check_grid, grid_from_names, quadrature_weights
+from .._validation import fresh_fit
 
 _Self = TypeVar("_Self", bound="CurveTransformer")
 
@@ -33,19 +35,14 @@ class CurveTransformer(TransformerMixin, BaseEstimator, ABC):
         self : object
             The fitted transformer.
         """
-        try:
+        with fresh_fit(self):
             curves = self._check_curves(X, reset=True)
-            self._named_grid = grid_from_names(getattr(X, "columns", None))
+            self._named_grid = grid_from_names(column_labels(X))
             self.grid_ = self._resolve_grid(curves.shape[1])
             self.n_channels_ = curves.shape[1] // self.grid_.size
             weights = quadrature_weights(self.grid_, curves.shape[1])
             self._root_weights = np.sqrt(weights)
             self._fit(curves)
-        except Exception:
-            # Leave neither half of this fit nor the rest of an earlier one.
-            for name in [name for name in vars(self) if name.endswith("_")]:
-                delattr(self, name)
-            raise
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray:
@@ -75,8 +72,8 @@ class CurveTransformer(TransformerMixin, BaseEstimator, ABC):
             self._named_grid if self.grid is None else self.grid, n_columns
         )
 
-    def _check_curves(self, X: Any, *, reset: bool) -> np.ndarray:
-        named = grid_from_names(getattr(X, "columns", None))
+    def _check_curves(self, X: Frame, *, reset: bool) -> np.ndarray:
+        named = grid_from_names(column_labels(X))
         if not reset:
             check_is_fitted(self)
             # scikit-learn compares column names only if they are strings.

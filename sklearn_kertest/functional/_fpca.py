@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse.linalg import eigsh
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
-from threadpoolctl import threadpool_limits
 
+from .._engine.cores import serial_blas
 from ._base import CurveTransformer
 
 
@@ -97,7 +97,7 @@ def _leading_eigenpairs(
         if 16 * size <= order and trace > 0:
             start = np.random.default_rng(0).standard_normal(order)
             # NumPy and SciPy may each bring a BLAS, whose idle threads would fight.
-            with threadpool_limits(1, "blas"):
+            with serial_blas():
                 values, vectors = eigsh(matrix / trace, k=size, which="LA", v0=start)
             values *= trace
         else:

@@ -8,8 +8,8 @@ from scipy.special import factorial
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, OneToOneFeatureMixin
 from sklearn.utils import check_scalar
 
+from .._data.grid import check_grid, quadrature_weights
 from .._engine.points import make_points
-from .._grid import check_grid, quadrature_weights
 from ..distributions import Measure
 from ._base import CurveTransformer
 

@@ -1,7 +1,6 @@
 """Whole curves from sparse, irregular or noisy observations."""
 
 from numbers import Real
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,6 +8,7 @@ from sklearn.base import OneToOneFeatureMixin, clone
 from sklearn.gaussian_process.kernels import Kernel
 from sklearn.utils import Tags
 
+from .._data.frames import Frame, column_labels, index_of, library_of, make_frame
 from ._base import CurveTransformer
 from ._gp import fit_hyperparameters, pooled_mean, posterior_mean
 from ._thinning import match_counts, unevenly_observed
@@ -104,7 +104,7 @@ class GPReconstruction(OneToOneFeatureMixin, CurveTransformer):
             )
             self.kernels_.append(prior)
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Frame) -> Frame:
         """Reconstruct the curves.
 
         Parameters
@@ -120,7 +120,7 @@ class GPReconstruction(OneToOneFeatureMixin, CurveTransformer):
         """
         return self._like(X, self._transform(self._check_curves(X, reset=False)))
 
-    def fit_transform(self, X: Any, y: Any = None) -> Any:
+    def fit_transform(self, X: Frame, y: Frame = None) -> Frame:
         """Fit, and reconstruct the curves from equally many points in each group.
 
         A test at the end of a pipeline cannot see the gaps, and would take a difference
@@ -145,15 +145,10 @@ class GPReconstruction(OneToOneFeatureMixin, CurveTransformer):
             curves = match_counts(curves, groups, np.random.default_rng(0))
         return self._like(X, self._transform(curves))
 
-    def _like(self, X: Any, curves: np.ndarray) -> Any:
+    def _like(self, X: Frame, curves: np.ndarray) -> Frame:
         if self.grid is not None or self._named_grid is None:
             return curves
-        library = type(X).__module__.partition(".")[0]
-        if library == "polars":
-            return type(X)(curves, schema=X.columns, orient="row")
-        if hasattr(X, "iloc"):
-            return type(X)(curves, index=X.index, columns=X.columns)
-        return curves
+        return make_frame(curves, column_labels(X) or (), library_of(X), index_of(X))
 
     def _transform(self, X: np.ndarray) -> np.ndarray:
         curves = self._by_channel(X) - self.mean_
@@ -165,7 +160,7 @@ class GPReconstruction(OneToOneFeatureMixin, CurveTransformer):
             curves[:, i] = posterior_mean(curves[:, i], signal, noise)
         return (curves + self.mean_).reshape(X.shape)
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: Frame = None) -> np.ndarray:
         """Get the names of the output columns, which are those of the input.
 
         Parameters

@@ -1,12 +1,14 @@
-"""Making groups of sparse curves alike in how densely they were observed."""
+"""Making groups of sparse curves alike in how densely they were observed.
 
-from typing import Any
+A curve that is rebuilt from fewer points is smoother, and a test would see that.
+"""
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import stats
 
 
-def unevenly_observed(curves: np.ndarray, y: Any) -> np.ndarray | None:
+def unevenly_observed(curves: np.ndarray, y: ArrayLike | None) -> np.ndarray | None:
     """Codes of the groups in y, if their numbers of points differ beyond chance."""
     counts = np.count_nonzero(~np.isnan(curves), axis=1)
     if y is None or not np.ptp(counts) or np.size(y) != len(curves):

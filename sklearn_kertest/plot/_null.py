@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._base import BaseKernelTest
+from .._summary import pvalue_number
 from ._base import Display, fitted_steps, last_step
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ class NullDisplay(Display):
         self.bars_ = ax.hist(null, **style)[2]
         label = f"Observed: {self.statistic:.3g}"
         if self.pvalue is not None:
-            label += f", p = {self.pvalue:.3g}"
+            label += f", p = {pvalue_number(self.pvalue)}".replace("= <", "<")
         if self.statistic > null.max() + _FAR * np.ptp(null):
             (self.line_,) = ax.plot(
                 0.98, 0.05, ">", color="C3", markersize=10, transform=ax.transAxes

@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.stats import rankdata
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_consistent_length, check_scalar
 
-from .._binding import is_precomputed
+from .._data.frames import Frame, column_labels, library_of, make_frame
+from .._data.grid import check_grid, grid_from_names
 from .._engine.arrays import to_host
-from .._grid import check_grid, grid_from_names
+from .._matrices import is_precomputed
 from .._two_sample import MMDTwoSample
-from .._validation import column_labels
 from ._base import LITERAL, MARKERS, Display, fitted_steps, last_step
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ class WitnessDisplay(Display):
         grid: ArrayLike | None = None,
         mesh: tuple[np.ndarray, ...] | None = None,
         feature_names: Sequence[str] | None = None,
-        group: Any = None,
+        group: object = None,
     ) -> None:
         self.X = X
         self.witness = witness
@@ -215,14 +216,14 @@ class WitnessDisplay(Display):
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
-        X: Any,
+        estimator: BaseEstimator,
+        X: Frame,
         y: ArrayLike | None = None,
         *,
         features: Sequence[Any] | None = None,
         grid: ArrayLike | None = None,
         channel: int = 0,
-        group: Any = None,
+        group: object = None,
         ax: Axes | None = None,
     ) -> WitnessDisplay:
         """Draw the witness of a fitted two-sample test around some rows.
@@ -262,7 +263,7 @@ class WitnessDisplay(Display):
         witness, labels = evaluate(X), column_labels(X)
         table = X.toarray() if sparse.issparse(X) else np.asarray(X)
         width = table.shape[1]
-        known = {"witness": witness, "y": y, "group": evaluate.group}
+        known: dict[str, Any] = {"witness": witness, "y": y, "group": evaluate.group}
 
         if grid is None and features is None and width > 2:
             grid = grid_from_names(labels)
@@ -286,17 +287,17 @@ class WitnessDisplay(Display):
             coordinates = np.meshgrid(*(_span(column, width) for column in table.T))
             rows = np.column_stack([array.ravel() for array in coordinates])
             if labels is not None:
-                rows = type(X)(dict(zip(labels, rows.T, strict=True)))
+                rows = make_frame(rows, labels, library_of(X))
             values = evaluate(rows).reshape(coordinates[0].shape)
             mesh = (*(coordinates[j] for j in shown), values)
-        names = [names[j] for j in shown]
-        return cls(X=table[:, shown], mesh=mesh, feature_names=names, **known).plot(ax)
+        titles = [str(names[j]) for j in shown]
+        return cls(X=table[:, shown], mesh=mesh, feature_names=titles, **known).plot(ax)
 
 
 class _Witness:
     """One group's witness, as a function of the rows that the estimator takes."""
 
-    def __init__(self, estimator: Any, group: Any) -> None:
+    def __init__(self, estimator: BaseEstimator, group: object) -> None:
         *self.head, last = fitted_steps(estimator)
         self.test = last_step(last, MMDTwoSample, "an MMDTwoSample or a search of one")
         if is_precomputed(self.test.kernel):
@@ -310,7 +311,7 @@ class _Witness:
             raise ValueError(f"group must be one of {classes}; got {group!r}.")
         self.column = classes.index(self.group)
 
-    def __call__(self, X: Any) -> np.ndarray:
+    def __call__(self, X: Frame) -> np.ndarray:
         for step in self.head:
             X = step.transform(X)
         values = to_host(self.test.witness(X))

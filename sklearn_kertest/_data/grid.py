@@ -1,14 +1,13 @@
 """The points at which curves are observed, and integration over them."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 
-def grid_from_names(names: Iterable[Any] | None) -> np.ndarray | None:
+def grid_from_names(names: Iterable[Hashable] | None) -> np.ndarray | None:
     """Read column labels as grid points.
 
     Parameters
@@ -32,7 +31,7 @@ def grid_from_names(names: Iterable[Any] | None) -> np.ndarray | None:
         if isinstance(name, bool | np.bool_) or (isinstance(name, str) and "_" in name):
             return None
         try:
-            points.append(float(name))
+            points.append(float(name))  # type: ignore[arg-type]
         except (TypeError, ValueError):
             return None
         default = default and isinstance(name, Integral) and name == position

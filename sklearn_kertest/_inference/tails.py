@@ -3,11 +3,9 @@
 import numpy as np
 from scipy import special, stats
 
-from .arrays import cast, namespace, to_device, to_host
-from .forms import Form, total
-from .gram import Gram
-from .nulls import Statistic
-from .spectral import decompose
+from .._engine.forms import Form, total
+from .._engine.gram import Gram
+from .._engine.spectral import decompose
 
 SMALLEST = np.finfo(float).tiny
 
@@ -21,7 +19,7 @@ def pearson_tail(snr: np.ndarray, skewness: np.ndarray) -> np.ndarray:
     # A negatively skewed law ends at 2/|skewness|, but the statistic need not.
     end = 2 / np.maximum(-skewness, 1e-10)
     guard = normal_tail(np.maximum(snr, end))
-    return np.maximum(stats.pearson3.sf(snr, skewness), guard)
+    return np.maximum(stats.pearson3.sf(snr, skewness), guard).clip(max=1)
 
 
 def chi_square_tail(snr: np.ndarray, df: np.ndarray) -> np.ndarray:
@@ -41,27 +39,16 @@ def chi_square_df(mean: np.ndarray, precision: np.ndarray) -> np.ndarray:
     return np.where(df > 1e-3, df, 1.0)
 
 
-def degrees_of_freedom(
-    statistic: Statistic, energy: float, centres: bool
-) -> np.ndarray:
-    """Those of the chi-square that matches the form with its diagonal put back."""
-    storage, n = statistic.form.storage, statistic.form.n_rows
-    trace = storage.diagonal.sum(axis=0)
-    if centres:
-        trace = trace - storage.products[0].sum(axis=0) / (n - 1)
-    return chi_square_df(trace * energy / n, statistic.precision)
-
-
 def he_moments(
-    statistic: Statistic, response: np.ndarray, shift: np.ndarray
+    form: Form, response: np.ndarray, shift: np.ndarray | float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """``z'K₁z``, its deviation and degrees of freedom, as in He et al. (2023).
 
     Their centring differs from U-centring in that it keeps a trace of the `shift`.
     Their variance is an expansion in 1/n, and NaN here where it is not positive.
     """
-    storage, n, ones = statistic.form.storage, len(response), slice(0, 1)
-    kernel = Form.of(storage, statistic.form.probes)
+    storage, n, ones = form.storage, len(response), slice(0, 1)
+    kernel = Form.of(storage, form.probes)
     shift = np.broadcast_to(storage.shift + shift, storage.diagonal.shape)
     row_sums = kernel.times(ones) + (n - 2) * shift + shift.sum(axis=0)
     right = row_sums / (n - 1) - row_sums.sum(axis=1) / (2 * n * (n - 1)) - shift
@@ -89,26 +76,23 @@ def score_statistic(
     """SKAT's ``Q = r'Kr / 2`` and the weights of its mixture of chi-squares."""
     root = np.sqrt(variances)
     span = np.linalg.qr((basis * root).T)[0]
-    factored = gram.factor is not None and gram.rank < gram.n_rows
-    if gram.factor is not None:
-        gram = Gram.from_factor(gram.factor())
-    matrices = (
-        gram.factor().features if gram.factor and factored else gram.whole("SKAT")
-    )
-    matrices = cast(matrices, "float64")
-    xp = namespace(matrices)
-    root, span, residuals = (to_device(a, matrices) for a in (root, span, residuals))
+    factor = None if gram.factor is None else gram.factor()
+    is_factored = 0 < gram.rank < gram.n_rows
+    if factor is not None and is_factored:
+        matrices = factor.features.astype(float, copy=False)
+    else:
+        matrices = (gram if factor is None else Gram.from_factor(factor)).whole("SKAT")
 
     def project(values: np.ndarray) -> np.ndarray:
         values = values * root[:, None]
-        return values - span @ (span.mT @ values)
+        return values - span @ (span.T @ values)
 
     loadings, half = residuals @ matrices, project(matrices)
-    if factored:
-        statistic, inner = xp.vecdot(loadings, loadings), half.mT @ half
+    if is_factored:
+        statistic, inner = np.vecdot(loadings, loadings), half.mT @ half
     else:
         statistic, inner = loadings @ residuals, project(half.mT)
-    weights = to_host(decompose("eigvalsh", inner))
-    size = to_host(xp.max(xp.abs(matrices), axis=(1, 2))) ** (2 if factored else 1)
+    weights = decompose(np.linalg.eigvalsh, inner)
+    size = np.abs(matrices).max(axis=(1, 2)) ** (2 if is_factored else 1)
     weights = np.where(weights > 1e-13 * gram.n_rows * size[:, None], weights, 0.0)
-    return to_host(statistic) / 2, weights / 2
+    return statistic / 2, weights / 2

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import fft, special
 
-from .arrays import spans, standardised
+from .._engine.arrays import spans, standardised
 
 # The share of independent samples that are mistaken for chains.
 _FALSE_ALARMS = 0.01

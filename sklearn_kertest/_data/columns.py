@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from numbers import Real
-from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from ._engine.arrays import to_host
-from ._validation import column_labels
+from .._engine.arrays import check_size, to_host
+from .frames import Frame, column_labels, series_of
 
 # Each class costs as much time and memory as a column of numbers.
 MAX_CLASSES = 1000
@@ -28,6 +28,12 @@ class Column:
             return self
         return _code(self.values)
 
+    def as_classes_if_binary(self) -> "Column":
+        others = self.values[self.values != self.values[0]]
+        return (
+            self.as_classes() if others.size and np.all(others == others[0]) else self
+        )
+
     def as_matrix(self) -> np.ndarray:
         """The numbers, or an indicator for each class."""
         if self.levels is None:
@@ -37,7 +43,13 @@ class Column:
 
 def indicators(codes: np.ndarray) -> np.ndarray:
     """A column of zeros and ones for each class that occurs."""
-    return (codes[:, None] == np.unique(codes)).astype(float)
+    occurring = np.flatnonzero(np.bincount(codes))
+    check_size(
+        len(codes) * len(occurring),
+        f"{len(occurring):,} classes in {len(codes):,} rows",
+        "Merge rare classes, or take a sample of the rows.",
+    )
+    return (codes[:, None] == occurring).astype(float)
 
 
 def check_few_classes(column: Column, name: str) -> None:
@@ -56,18 +68,16 @@ def _code(values: np.ndarray) -> Column:
     return Column(np.argsort(order)[codes], levels[order])
 
 
-def read_columns(data: Any, name: str, n_rows: int) -> list[Column]:
+def read_columns(data: Frame, name: str, n_rows: int) -> list[Column]:
     """Read a vector, matrix or frame with a row for each row of X.
 
     Strings, booleans and categoricals are classes, and all else is numbers.
     """
     labels = column_labels(data)
-    if labels is not None:
-        pandas = hasattr(data, "iloc")
-        raw = [data.iloc[:, j] if pandas else data[c] for j, c in enumerate(labels)]
-    elif hasattr(data, "iloc") or str(getattr(data, "dtype", "")) == "category":
+    raw: list[Frame] | None = series_of(data)
+    if raw is None and _is_categorical(data):
         raw = [data]
-    else:
+    elif raw is None:
         table = _as_host_array(data)
         if table.ndim not in (1, 2):
             raise ValueError(
@@ -86,7 +96,7 @@ def read_columns(data: Any, name: str, n_rows: int) -> list[Column]:
     return list(map(_read_column, raw, where))
 
 
-def read_labels(data: Any, name: str, n_rows: int) -> Column:
+def read_labels(data: Frame, name: str, n_rows: int) -> Column:
     """Read one label for each row; several columns label their combinations."""
     columns = [column.as_classes() for column in read_columns(data, name, n_rows)]
     if len(columns) == 1:
@@ -95,7 +105,12 @@ def read_labels(data: Any, name: str, n_rows: int) -> Column:
     return _code(np.unique(table, axis=0, return_inverse=True)[1].ravel())
 
 
-def _as_host_array(data: Any) -> np.ndarray:
+def _is_categorical(column: object) -> bool:
+    dtype = getattr(column, "dtype", None)
+    return isinstance(dtype, nw.Categorical | nw.Enum) or str(dtype) == "category"
+
+
+def _as_host_array(data: Frame) -> np.ndarray:
     if sparse.issparse(data):
         return data.toarray()
     if hasattr(data, "__dlpack__") and hasattr(data, "device"):
@@ -105,7 +120,7 @@ def _as_host_array(data: Any) -> np.ndarray:
     return np.asarray(data, dtype=object) if table.dtype.kind in "US" else table
 
 
-def _as_number(value: Any) -> Any:
+def _as_number(value: object) -> object:
     """Decimals, dates and durations as floats; anything else as it is."""
     if isinstance(value, Decimal):
         return float(value)
@@ -116,23 +131,21 @@ def _as_number(value: Any) -> Any:
     return float(value.toordinal()) if isinstance(value, date) else value
 
 
-def _read_column(column: Any, where: str) -> Column:
-    values, kind = np.asarray(column), str(getattr(column, "dtype", ""))
+def _read_column(column: Frame, where: str) -> Column:
+    is_series, is_categorical = isinstance(column, nw.Series), _is_categorical(column)
+    values = np.asarray(column.to_numpy() if is_series else column)
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {where} is complex.")
-    if hasattr(column, "isna"):
-        missing = np.asarray(column.isna())
+    if is_series:
+        missing = column.is_null().to_numpy()
     elif values.dtype.kind == "O":
         missing = np.array([v is None or (v == v) is not True for v in values.tolist()])
         missing &= [not isinstance(v, np.generic) or v != v for v in values]
     else:
         missing = values != values
     if values.dtype.kind == "O" and not missing.any():
-        values = (
-            np.fromiter(map(_as_number, values), object, len(values))
-            if kind != "category"
-            else values
-        )
+        if not is_categorical:
+            values = np.fromiter(map(_as_number, values), object, len(values))
         is_number = np.array([isinstance(v, Real | np.bool_) for v in values])
         if is_number.all():
             values = np.array(values.tolist())
@@ -151,6 +164,6 @@ def _read_column(column: Any, where: str) -> Column:
         )
     if values.dtype.kind in "Mm":
         values = values.astype(np.int64)
-    if values.dtype.kind in "fiu" and kind != "category":
+    if values.dtype.kind in "fiu" and not is_categorical:
         return Column(values)
     return _code(values)

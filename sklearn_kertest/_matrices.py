@@ -1,13 +1,13 @@
-"""Resolving a kernel on a sample: its transform, its length scale and its matrix."""
+"""Resolving a kernel on the rows: its transform, its length scale and its matrix."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.gaussian_process.kernels import (
     RBF,
@@ -17,16 +17,28 @@ from sklearn.gaussian_process.kernels import (
     Sum,
 )
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import validate_data
 
-from ._engine.arrays import ALL, Array, memory_budget, to_device, to_host
+from ._data.features import Features, as_matrix, is_finite
+from ._data.grid import grid_from_names
+from ._engine.arrays import ALL, Array, memory_budget, on_host, to_device, to_host
 from ._engine.caching import cached_property
-from ._engine.gram import Block, Factor, Gram
+from ._engine.cores import parallel_blas
+from ._engine.gram import Block, Clusters, Factor, Gram
 from ._engine.points import Points, make_points
-from ._engine.tasks import blas_threads
-from ._grid import grid_from_names
-from ._sample import Sample, as_matrix, is_finite
+from ._engine.seeds import Stream, generator
+from ._engine.spectral import nystroem
 from ._validation import same_value, weights_by_column
-from .kernels import Gaussian, Linear, _BaseKernel, _RadialKernel
+from .distributions import Measure
+from .kernels import Gaussian, Linear, _BaseKernel, _ScaledKernel
+
+if TYPE_CHECKING:
+    from ._inference.problem import Problem
+
+#: What a test takes as its `kernel`.
+KernelLike: TypeAlias = Kernel | str | None
+#: Fitted attributes by name.
+Attributes: TypeAlias = dict[str, object]
 
 
 def unit_scaler() -> StandardScaler:
@@ -34,28 +46,43 @@ def unit_scaler() -> StandardScaler:
     return StandardScaler(with_mean=False)
 
 
-def is_precomputed(kernel: Any) -> bool:
+def is_precomputed(kernel: KernelLike) -> bool:
     return isinstance(kernel, str) and kernel == "precomputed"
 
 
-def nested(estimator: Any) -> Iterator[Any]:
-    """An estimator or kernel, and all that are among its parameters."""
-    yield estimator
-    if hasattr(estimator, "get_params"):
-        for value in estimator.get_params(deep=True).values():
-            if isinstance(value, FrozenEstimator):
-                yield from nested(value.estimator)
-            else:
-                yield value
+def is_formula(kernel: KernelLike, of: type = _BaseKernel) -> bool:
+    """Whether a kernel is of this kind, and has not changed how it is called."""
+    return isinstance(kernel, of) and type(kernel).__call__ is of.__call__
+
+
+@dataclass(frozen=True)
+class KernelSpec:
+    """A kernel as a test is set to use it, at values of γ where infinity is none.
+
+    `regularization` has shape (n_values,), or (n_sets, 1) for a value in each set.
+    """
+
+    kernel: KernelLike
+    n_components: int | None
+    regularization: np.ndarray
+
+    def rank(self, widths: np.ndarray) -> np.ndarray:
+        """A bound on the rank of its matrix on sets of so many columns, or infinity."""
+        own = (
+            widths
+            if is_formula(self.kernel) and isinstance(self.kernel, Linear)
+            else np.inf
+        )
+        return np.minimum(own, np.full(len(widths), self.n_components or np.inf))
 
 
 @dataclass(frozen=True, eq=False)
 class Mapped:
-    """A sample after a transform."""
+    """The features after a transform."""
 
     points: Points
     #: The transform as fitted to the first set, frozen.
-    frozen: Callable[[], Any] = lambda: None
+    frozen: Callable[[], FrozenEstimator | None] = lambda: None
     #: What each column was divided by, if that is all that the transform does.
     scale: np.ndarray | None = None
     #: The map as a matrix, where it comes from the kernel and not from a transform.
@@ -63,61 +90,61 @@ class Mapped:
 
 
 @dataclass(frozen=True)
-class Bound:
+class ResolvedKernel:
     """A kernel's matrices, and a way to get the kernel as resolved on the first set."""
 
     gram: Gram
-    kernel: Callable[[], Any]
+    kernel: Callable[[], KernelLike]
     #: Further fitted attributes of the test.
-    attributes: dict[str, Any] = field(default_factory=dict)
+    attributes: Attributes = field(default_factory=dict)
 
 
-class Binder:
-    """Binds kernels to one sample, sharing transforms, distances and medians.
+class KernelResolver:
+    """Resolves kernels on one stack of sets, sharing transforms, distances and medians.
 
     Under a `measure` on curves, its grid is the transforms' grid, and a kernel without
     a transform sees distances in L².
     """
 
     def __init__(
-        self, sample: Sample, whole: Block | None = None, measure: Any = None
+        self,
+        features: Features,
+        whole: Block | None = None,
+        measure: Measure | None = None,
     ) -> None:
-        self.sample, self.whole, self.measure = (
-            sample,
-            whole or Block(ALL, ALL),
-            measure,
-        )
-        self._mapped: list[tuple[Any, Mapped]] = []
+        self.features, self.whole = features, whole or Block(ALL, ALL)
+        self.measure = measure
+        self._mapped: list[tuple[BaseEstimator | None, Mapped]] = []
 
-    def bind(self, kernel: Any) -> Bound:
-        sample = self.sample
+    def resolve(self, kernel: KernelLike) -> ResolvedKernel:
+        features = self.features
         if is_precomputed(kernel):
-            gram = Gram.from_matrix(sample.values, sample.kernel_rows)
-            return Bound(gram, lambda: kernel)
-        if isinstance(kernel, _BaseKernel):
-            return self._bind_own(kernel)
+            gram = Gram.from_matrix(features.values, features.kernel_rows)
+            return ResolvedKernel(gram, lambda: kernel)
+        if isinstance(kernel, _BaseKernel) and is_formula(kernel):
+            return self._resolve_own(kernel)
         if type(kernel) in (Sum, Product, Exponentiation):
-            return self._bind_compound(kernel)
-        if type(kernel) is RBF:
+            return self._resolve_compound(kernel)
+        if is_formula(kernel, RBF):
             # Its own __call__ is several times slower than a matrix product.
             points, length_scale = self.stationary(kernel)
             gram = _formula(Gaussian(), points, np.array([length_scale]))
-            return Bound(gram, lambda: clone(kernel))
+            return ResolvedKernel(gram, lambda: clone(kernel))
         if isinstance(kernel, Kernel):
-            return Bound(self._call_per_set(kernel), lambda: clone(kernel))
+            return ResolvedKernel(self._call_per_set(kernel), lambda: clone(kernel))
         raise ValueError(
             "kernel must be None, a kernel of sklearn_kertest.kernels or of "
             f'sklearn.gaussian_process.kernels, or "precomputed"; got {kernel!r}.'
         )
 
-    def resolve(
+    def prepare(
         self, kernel: _BaseKernel
-    ) -> tuple[Mapped, np.ndarray, Callable[[], Any]]:
-        """The transformed sample, each set's length scale, and the resolved kernel."""
+    ) -> tuple[Mapped, np.ndarray, Callable[[], KernelLike]]:
+        """The transformed rows, each set's length scale, and the resolved kernel."""
         kernel._check()
         mapped = self.transformed(kernel.transform)
-        sample, whole = self.sample, self.whole
-        points = kernel._prepare(mapped.points, sample.labels, sample.columns)
+        features, whole = self.features, self.whole
+        points = kernel._prepare(mapped.points, features.labels, features.columns)
         if points is not mapped.points:
             mapped = replace(mapped, points=points)
 
@@ -129,52 +156,54 @@ class Binder:
 
         length_scale = kernel._length_scale(points, median)
 
-        def resolved() -> Any:
+        def resolved() -> Kernel:
             params = kernel.get_params(deep=False)
             if kernel.transform is not None:
                 params["transform"] = mapped.frozen()
-            if isinstance(kernel, _RadialKernel):
+            if isinstance(kernel, _ScaledKernel):
                 params.update(length_scale=float(length_scale[0]), factor=1.0)
             return type(kernel)(**params)
 
         return mapped, length_scale, resolved
 
-    def stationary(self, kernel: Any) -> tuple[Points, float]:
+    def stationary(self, kernel: Kernel) -> tuple[Points, float]:
         """Points and one length scale for a scikit-learn kernel that may have many."""
         points, scales = self.transformed(None).points, np.squeeze(kernel.length_scale)
         if np.any(scales <= 0):
             raise ValueError(f"length_scale must be positive; got {kernel!r}.")
         if scales.ndim == 0:
             return points, float(scales)
-        width, sample = points.values.shape[-1], self.sample
-        factors = weights_by_column(1 / scales, width, sample.labels, sample.columns)
+        width, features = points.values.shape[-1], self.features
+        factors = weights_by_column(
+            1 / scales, width, features.labels, features.columns
+        )
         return points.scaled(factors), 1.0
 
-    def _bind_own(self, kernel: _BaseKernel) -> Bound:
-        mapped, length_scale, resolved = self.resolve(kernel)
+    def _resolve_own(self, kernel: _BaseKernel) -> ResolvedKernel:
+        mapped, length_scale, resolved = self.prepare(kernel)
         points = mapped.points
         gram = _formula(kernel, points, length_scale)
         n, width = points.values.shape[-2:]
         if isinstance(kernel, Linear) and (
             points.values.ndim == 3 or (width < n and 8 * n * width <= memory_budget())
         ):
-            scale = points.per_set(points.n_features**-0.5)
-            factor = cache(lambda: Factor.centring(points.dense() * scale))
+            scale = points.n_features[:, None, None] ** -0.5
+            factor = cache(lambda: Factor.centring(to_host(points.dense()) * scale))
             gram = Gram(n, gram.block, factor, width)
-        return Bound(gram, resolved)
+        return ResolvedKernel(gram, resolved)
 
-    def _bind_compound(self, kernel: Any) -> Bound:
+    def _resolve_compound(self, kernel: Kernel) -> ResolvedKernel:
         if isinstance(kernel, Exponentiation):
-            base, exponent = self.bind(kernel.kernel), float(kernel.exponent)
-            return Bound(
+            base, exponent = self.resolve(kernel.kernel), float(kernel.exponent)
+            return ResolvedKernel(
                 Gram(
                     base.gram.n_rows, lambda block: base.gram.block(block) ** exponent
                 ),
                 lambda: base.kernel() ** kernel.exponent,
             )
         join = operator.add if isinstance(kernel, Sum) else operator.mul
-        a, b = self.bind(kernel.k1), self.bind(kernel.k2)
-        return Bound(
+        a, b = self.resolve(kernel.k1), self.resolve(kernel.k2)
+        return ResolvedKernel(
             Gram(a.gram.n_rows, lambda at: join(a.gram.block(at), b.gram.block(at))),
             lambda: join(a.kernel(), b.kernel()),
         )
@@ -196,10 +225,10 @@ class Binder:
 
     @cached_property
     def _points(self) -> Points:
-        self.sample.check_finite()
-        return make_points(self.sample.values, self.sample.n_features)
+        self.features.check_finite()
+        return make_points(self.features.values, self.features.n_features)
 
-    def transformed(self, transform: Any) -> Mapped:
+    def transformed(self, transform: BaseEstimator | None) -> Mapped:
         for known, mapped in self._mapped:
             if same_value(known, transform):
                 return mapped
@@ -211,27 +240,26 @@ class Binder:
         elif self._is_scaler(transform):
             mapped = self._scale(transform)
         else:
-            with blas_threads.lent(self.sample.is_large):
+            with parallel_blas(self.features.is_large), on_host():
                 mapped = self._fit_transform(transform)
         self._mapped.append((transform, mapped))
         return mapped
 
-    def _is_scaler(self, transform: Any) -> bool:
+    def _is_scaler(self, transform: BaseEstimator) -> bool:
         if isinstance(transform, FrozenEstimator):
-            if self.sample.columns is not None:
+            if self.features.columns is not None:
                 return False
             transform = transform.estimator
         return type(transform) is StandardScaler and transform.with_std
 
-    def _scale(self, scaler: Any) -> Mapped:
+    def _scale(self, scaler: BaseEstimator) -> Mapped:
         """What a StandardScaler does, for all sets at once and on any device."""
         points, centres = self._points, scaler.with_mean
         if isinstance(scaler, FrozenEstimator):
             # Let it check the number of columns and their names.
-            scaler.transform(
-                self.sample.as_given(to_host(points.dense(slice(0, 1)))[0])
-            )
-            mean, scale = scaler.mean_[None], scaler.scale_[None]
+            row = self.features.as_given(points.dense(slice(0, 1))[0, ...])
+            validate_data(scaler.estimator, row, reset=False, skip_check_array=True)
+            mean, scale = to_host(scaler.mean_)[None], to_host(scaler.scale_)[None]
             return Mapped(
                 points.scaled(1 / scale, mean if centres else None),
                 lambda: scaler,
@@ -246,52 +274,49 @@ class Binder:
             fitted = StandardScaler(with_mean=centres)
             fitted.mean_, fitted.var_, fitted.scale_ = mean[0], variance[0], scale[0]
             fitted.n_features_in_, fitted.n_samples_seen_ = mean.shape[1], points.n_rows
-            if all(isinstance(label, str) for label in self.sample.labels):
-                fitted.feature_names_in_ = np.array(self.sample.labels, dtype=object)
+            if all(isinstance(label, str) for label in self.features.labels):
+                fitted.feature_names_in_ = np.array(self.features.labels, dtype=object)
             return FrozenEstimator(fitted)
 
         return Mapped(
             points.scaled(1 / scale, mean if centres else None), frozen, scale
         )
 
-    def _fit_transform(self, transform: Any) -> Mapped:
+    def _fit_transform(self, transform: BaseEstimator) -> Mapped:
         if not hasattr(transform, "transform"):
             raise ValueError(
                 f"A kernel's transform must be a transformer; got {transform!r}. Wrap "
                 "a function in sklearn.preprocessing.FunctionTransformer."
             )
-        sample = self.sample
-        sample.check_finite(allow_nan=True)
+        features = self.features
+        features.check_finite(allow_nan=True)
         fitted, outputs = [], []
-        for which in range(sample.n_sets):
-            matrix = sample.matrix(which)
-            rows = sample.as_given(
-                matrix if sample.is_sparse else to_host(matrix), which
-            )
+        for which in range(features.n_sets):
+            rows = features.as_given(features.matrix(which), which)
             fitted.append(self._with_grid(transform, which))
             outputs.append(as_matrix(fitted[-1].fit(rows, None).transform(rows)))
         widths = np.array([output.shape[1] for output in outputs])
         values = outputs[0]
-        if sample.n_sets > 1:
-            values = np.zeros((sample.n_sets, sample.n_rows, widths.max()))
+        if features.n_sets > 1:
+            values = np.zeros((features.n_sets, features.n_rows, widths.max()))
             for padded, output in zip(values, outputs, strict=True):
                 padded[:, : output.shape[1]] = make_points(output).dense()[0]
         if not is_finite(values if isinstance(values, np.ndarray) else values.data):
-            sample.check_finite()
+            features.check_finite()
             raise ValueError(
                 f"The kernel's transform {transform!r} gave NaN or infinity."
             )
         if isinstance(values, np.ndarray):
-            values = to_device(values, sample.values)
+            values = to_device(values, features.values)
         frozen = fitted[0]
         if not isinstance(frozen, FrozenEstimator):
             frozen = FrozenEstimator(frozen)
         return Mapped(make_points(values, widths), lambda: frozen)
 
-    def _with_grid(self, transform: Any, which: int) -> Any:
+    def _with_grid(self, transform: BaseEstimator, which: int) -> BaseEstimator:
         """A clone in which each step without a grid has that of X or of the measure."""
         transform = clone(transform)
-        names = self.sample.names(which)
+        names = self.features.names(which)
         grid = grid_from_names(names) if self.measure is None else self.measure.grid
         if grid is not None:
             params = transform.get_params().items()
@@ -305,3 +330,23 @@ def _formula(kernel: _BaseKernel, points: Points, length_scale: np.ndarray) -> G
     return Gram(
         points.n_rows, lambda block: kernel._evaluate(block.pairs(points), scale)
     )
+
+
+def kernel_matrix(
+    spec: KernelSpec, resolver: KernelResolver, problem: "Problem"
+) -> ResolvedKernel:
+    """The kernel between the rows, averaged over each pair of units."""
+    resolved, design = resolver.resolve(spec.kernel), problem.design
+    gram, rank = resolved.gram, spec.n_components
+    landmarks = None
+    if rank is not None and rank < gram.n_rows and not 0 < gram.rank <= rank:
+        rng = generator(design.seed, Stream.LANDMARKS)
+        landmarks = np.sort(rng.choice(gram.n_rows, rank, replace=False))
+    elif problem.prefers_rows and gram.factor is None:
+        # With every kind of row among them, the landmarks give the kernel exactly.
+        landmarks = resolver.features.distinct_rows(min(512, gram.n_rows // 4))
+    if landmarks is not None:
+        gram = nystroem(gram, landmarks)
+    if design.units.sizes is not None:
+        gram = Clusters(design.units.sizes).average(gram)
+    return replace(resolved, gram=gram)

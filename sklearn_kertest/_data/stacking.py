@@ -1,14 +1,12 @@
 """Separate samples as the rows and labels of a two-sample test."""
 
-from typing import Any
-
 import numpy as np
 
-from ._engine.arrays import concat_rows, is_on_host
-from ._validation import column_labels
+from .._engine.arrays import concat_rows, is_on_host
+from .frames import Frame, column_labels, concat_frames, library_of, select_columns
 
 
-def stack_samples(*samples: Any) -> tuple[Any, np.ndarray]:
+def stack_samples(*samples: Frame) -> tuple[Frame, np.ndarray]:
     """Stack samples into the rows and group labels that a two-sample test takes.
 
     Parameters
@@ -35,7 +33,7 @@ def stack_samples(*samples: Any) -> tuple[Any, np.ndarray]:
         raise ValueError(
             f"stack_samples needs two or more samples; got {len(samples)}."
         )
-    parts: list[Any] = [
+    parts: list[Frame] = [
         part if hasattr(part, "shape") else np.asarray(part) for part in samples
     ]
     sizes = [part.shape[0] for part in parts]
@@ -43,14 +41,8 @@ def stack_samples(*samples: Any) -> tuple[Any, np.ndarray]:
     frames = [part for part in parts if column_labels(part) is not None]
     if frames:
         parts = [_in_order_of(frames[0], part, k) for k, part in enumerate(parts)]
-    if len(frames) == len(parts):
-        if hasattr(frames[0], "iloc"):
-            import pandas
-
-            return pandas.concat(parts, ignore_index=True), y
-        import polars
-
-        return polars.concat(parts, how="vertical_relaxed"), y
+    if frames and len(set(map(library_of, parts))) == 1:
+        return concat_frames(parts), y
     parts = [
         part if hasattr(part, "device") or is_on_host(part) else np.asarray(part)
         for part in parts
@@ -64,7 +56,7 @@ def stack_samples(*samples: Any) -> tuple[Any, np.ndarray]:
     return concat_rows(parts), y
 
 
-def _in_order_of(first: Any, part: Any, number: int) -> Any:
+def _in_order_of(first: Frame, part: Frame, number: int) -> Frame:
     """A frame's columns in the order of the first frame's."""
     wanted, found = column_labels(first) or [], column_labels(part)
     if found is None or found == wanted:
@@ -76,4 +68,4 @@ def _in_order_of(first: Any, part: Any, number: int) -> Any:
             f"{[c for c in found if c not in wanted][:5]}. Select the shared columns, "
             "each once."
         )
-    return part[wanted]
+    return select_columns(part, wanted)

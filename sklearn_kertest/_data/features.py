@@ -1,20 +1,29 @@
 """The rows of X as kernels see them: validated, and as a stack of column sets."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.dependencies import is_pandas_like_dataframe
 from scipy import sparse
-from sklearn import get_config
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
-from ._engine.arrays import Array, is_on_host, namespace, spans, take, to_host
-from ._validation import column_labels
+from .._engine.arrays import (
+    Array,
+    check_precision,
+    is_on_device,
+    is_on_host,
+    namespace,
+    spans,
+    take,
+    to_host,
+)
+from .frames import Frame, Labels, column_labels, library_of, make_frame, series_of
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class Features:
     """One or many sets of columns of X.
 
     Attributes
@@ -26,17 +35,17 @@ class Sample:
         The names of all columns of X, or a range.
     columns : ndarray of shape (n_sets, width) or None
         Where in X each set's columns are, unless the one set is all of X.
-    frame_type : type or None
-        The class of X, if it was a data frame.
+    library : narwhals.Implementation or None
+        That of X, if it was a data frame.
     kernel_rows : ndarray or None
         The rows in use of a precomputed kernel.
     """
 
     values: Array
     n_features: np.ndarray
-    labels: Sequence[Any]
+    labels: Labels
     columns: np.ndarray | None = None
-    frame_type: Any = None
+    library: nw.Implementation | None = None
     kernel_rows: np.ndarray | None = None
 
     @property
@@ -58,7 +67,7 @@ class Sample:
         """Whether products with the rows are worth BLAS's own threads."""
         return self.n_sets == 1 and self.n_rows * int(self.n_features[0]) ** 2 > 2**28
 
-    def take_rows(self, rows: np.ndarray | None) -> "Sample":
+    def take_rows(self, rows: np.ndarray | None) -> "Features":
         if rows is None:
             return self
         if self.kernel_rows is not None:
@@ -66,14 +75,14 @@ class Sample:
         values = self.values[rows] if self.is_sparse else take(self.values, rows, 1)
         return replace(self, values=values)
 
-    def take_sets(self, sets: np.ndarray) -> "Sample":
+    def take_sets(self, sets: np.ndarray) -> "Features":
         if len(sets) == self.n_sets:
             return self
         columns = None if self.columns is None else self.columns[sets]
         values, n_features = take(self.values, sets), self.n_features[sets]
         return replace(self, values=values, n_features=n_features, columns=columns)
 
-    def with_matrix(self, matrix: Array) -> "Sample":
+    def with_matrix(self, matrix: Array) -> "Features":
         """The same columns with other rows."""
         return replace(
             self, values=matrix if sparse.issparse(matrix) else matrix[None, ...]
@@ -81,26 +90,22 @@ class Sample:
 
     def matrix(self, which: int = 0) -> Array:
         """One set, of shape (n_rows, n_features)."""
-        if self.is_sparse:
+        if self.values.ndim == 2:
             return self.values
         return self.values[which, :, : int(self.n_features[which])]
 
     def dense_matrix(self) -> Array:
         return self.values.toarray() if self.is_sparse else self.matrix()
 
-    def names(self, which: int = 0) -> Sequence[Any]:
+    def names(self, which: int = 0) -> Labels:
         if self.columns is None:
             return self.labels
         return [self.labels[c] for c in self.columns[which, : self.n_features[which]]]
 
-    def as_given(self, matrix: Array, which: int = 0) -> Any:
+    def as_given(self, matrix: Array, which: int = 0) -> Frame:
         """A copy of rows of one set for users' code, in a frame if X was one."""
-        if self.frame_type is None:
-            xp = namespace(matrix)
-            return matrix.copy() if xp is np else xp.asarray(matrix, copy=True)
-        if hasattr(self.frame_type, "iloc"):
-            return self.frame_type(matrix, columns=self.names(which), copy=True)
-        return self.frame_type(dict(zip(self.names(which), matrix.T, strict=True)))
+        host = matrix if is_on_host(matrix) else to_host(matrix)
+        return make_frame(host, self.names(which), self.library)
 
     def varying_columns(self) -> np.ndarray:
         """Which columns of the first set are not constant."""
@@ -109,19 +114,42 @@ class Sample:
             return (matrix.max(axis=0) != matrix.min(axis=0)).toarray()[0]
         return to_host(xp.max(matrix, axis=0) != xp.min(matrix, axis=0))
 
+    def _usual_shares(self) -> np.ndarray:
+        """The share of some rows that have a column's middle value: (sets, width)."""
+        n_rows = self.values.shape[-2]
+        rows = np.linspace(0, n_rows - 1, min(n_rows, 200)).astype(int)
+        some = to_host(take(self.values, rows, self.values.ndim - 2))
+        some = np.sort(some.reshape(self.n_sets, len(rows), -1), axis=1)
+        return np.mean(some == some[:, len(rows) // 2, None], axis=1)
+
     def has_rare_values(self) -> bool:
         """Whether some column is one value in most rows, as rare genotypes are."""
         if self.is_sparse:
             return True
-        matrix = self.values if self.values.ndim == 2 else self.matrix()
-        rows = np.linspace(0, matrix.shape[0] - 1, min(matrix.shape[0], 200)).astype(
-            int
-        )
-        some = np.sort(to_host(take(matrix, rows)), axis=0)
-        shares = np.mean(some == some[len(some) // 2], axis=0)
-        xp = namespace(matrix)
-        varies = to_host(xp.max(matrix, axis=0) > xp.min(matrix, axis=0))
-        return bool(np.any((shares > 0.5) & varies))
+        return bool(np.any((self._usual_shares()[0] > 0.5) & self.varying_columns()))
+
+    def unusual_share(self) -> np.ndarray:
+        """For each set, the share of its cells that lack their column's usual value."""
+        if self.is_sparse:
+            return np.array([self.values.nnz / np.prod(self.values.shape, dtype=float)])
+        # Padding is all usual.
+        return (1 - self._usual_shares()).sum(axis=1) / self.n_features
+
+    def distinct_rows(self, limit: int) -> np.ndarray | None:
+        """One of each kind of row in the first set, if there are at most `limit`."""
+        if self.kernel_rows is not None:
+            return None
+        if self.is_sparse:
+            X = self.values
+            cells = map(slice, X.indptr[:-1], X.indptr[1:])
+            keys = (X.indices[s].tobytes() + X.data[s].tobytes() for s in cells)
+        else:
+            keys = (row.tobytes() for row in to_host(self.matrix()))
+        first: dict[bytes, int] = {}
+        for row, key in enumerate(keys):
+            if first.setdefault(key, row) == row and len(first) > limit:
+                return None
+        return np.array(list(first.values()))
 
     def check_finite(self, allow_nan: bool = False) -> None:
         if is_finite(self.values.data if self.is_sparse else self.values):
@@ -152,21 +180,14 @@ def is_finite(values: Array) -> bool:
     )
 
 
-def as_matrix(X: Any, name: str = "X", convert: bool = True) -> Array:
+def as_matrix(X: Frame, name: str = "X", convert: bool = True) -> Array:
     """X as a matrix, in float64 if `convert`; NaN is left for later."""
     dtype = np.float64 if convert else [np.float64, np.float32, np.int8, np.uint8]
-    if (
-        get_config()["array_api_dispatch"]
-        and hasattr(X, "device")
-        and not is_on_host(X)
-    ):
+    if is_on_device(X):
+        check_precision(X)
         dtype = namespace(X).float64
-    if (
-        hasattr(X, "iloc")
-        and X.ndim == 2
-        and all(
-            isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in set(X.dtypes)
-        )
+    if is_pandas_like_dataframe(X) and all(
+        isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in set(X.dtypes)
     ):
         # check_array looks at each of a frame's columns several times.
         X = X.to_numpy(dtype=np.float64 if convert or X.dtypes.nunique() > 1 else None)
@@ -179,9 +200,14 @@ def as_matrix(X: Any, name: str = "X", convert: bool = True) -> Array:
             input_name=name,
         )
     except ValueError as error:
-        if "could not convert string" not in str(error) or not hasattr(X, "iloc"):
+        if "could not convert string" not in str(error) or not column_labels(X):
             raise
-        others = X.select_dtypes(exclude=["number", "bool"]).columns[:5].tolist()
+        columns = zip(column_labels(X) or (), series_of(X) or (), strict=True)
+        others = [
+            label
+            for label, column in columns
+            if not (column.dtype.is_numeric() or column.dtype == nw.Boolean)
+        ][:5]
         raise ValueError(
             f"{name} must be numeric, but the columns {others} are not ({error}). Drop "
             "them, or encode them with a ColumnTransformer in a Pipeline."
@@ -196,14 +222,14 @@ def as_matrix(X: Any, name: str = "X", convert: bool = True) -> Array:
     return matrix
 
 
-def read_sample(
-    estimator: Any,
-    X: Any,
+def read_features(
+    estimator: BaseEstimator,
+    X: Frame,
     *,
     reset: bool = True,
     precomputed: bool = False,
     convert: bool = True,
-) -> Sample:
+) -> Features:
     """Validate X, and record or check its columns on the estimator."""
     matrix, labels = as_matrix(X, convert=convert), column_labels(X)
     if reset or not precomputed:
@@ -213,15 +239,15 @@ def read_sample(
             reset=reset,
             skip_check_array=True,
         )
-    sample = Sample(
+    features = Features(
         matrix,
         np.array([matrix.shape[1]]),
         range(matrix.shape[1]) if labels is None else labels,
-        frame_type=None if labels is None or sparse.issparse(matrix) else type(X),
+        library=None if sparse.issparse(matrix) else library_of(X),
     )
     if not precomputed:
-        return sample.with_matrix(matrix)
-    sample.check_finite()
+        return features.with_matrix(matrix)
+    features.check_finite()
     if not reset and matrix.shape[1] == estimator.n_features_in_ != matrix.shape[0]:
         raise ValueError(
             'With kernel="precomputed", score needs the square kernel among the scored '
@@ -229,7 +255,7 @@ def read_sample(
             "Use KernelSearchCV, or pass features."
         )
     _check_kernel_matrix(matrix)
-    return replace(sample, kernel_rows=np.arange(matrix.shape[0]))
+    return replace(features, kernel_rows=np.arange(matrix.shape[0]))
 
 
 def _check_kernel_matrix(matrix: Array) -> None:

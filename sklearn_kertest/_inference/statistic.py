@@ -1,0 +1,264 @@
+"""The forms of many candidate kernels under one null, at any of its arrangements."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
+
+import numpy as np
+
+from .._engine.arrays import ALL, Index, memory_budget, spans
+from .._engine.bins import Bins
+from .._engine.caching import cached_property
+from .._engine.forms import Form
+from .._engine.gram import FEW_ROWS, Block, Gram
+from .._engine.spectral import Eigensystem
+from .._engine.storage import DENSE_ROWS, Dense, Evaluator, Factored
+from .._engine.tiled import SPARSE_ROWS, Tiled
+from .._nulls.arrangements import Arrangements
+from .._nulls.schemes import Null, PermutationNull
+from . import tails
+from .tables import BinnedNull
+from .ties import Ties, rounding_error
+
+# Where no formula gives the mean and deviation, they come from these draws, which lie
+# far beyond any that a p-value uses.
+_PILOT = range(2**40, 2**40 + 500)
+# Beyond these, permuting rows costs too much even where a few carry the form.
+_MOST_ROWS, _MOST_FEATURES = 2**16, 2**23
+
+
+@dataclass(frozen=True)
+class _Part:
+    """The candidates that share a storage."""
+
+    form: Form
+    candidates: list[int]
+    #: What was left out of the kernels with their factors: (n_rows, sets, candidates).
+    shift: np.ndarray | float = 0.0
+
+
+class Statistic:
+    """Kernels, each at several regularisations, for a stack of sets.
+
+    Arrays have shape (n_sets, n_candidates). The signal-to-noise ratio (SNR) is a form
+    less its null mean, over its null standard deviation.
+
+    Parameters
+    ----------
+    kernels : sequence of (Gram, ndarray)
+        Each kernel with its values of γ, of shape (n_values,) or (n_sets, n_values).
+        Infinity stands for no regularisation. Candidates are numbered in this order.
+    null : Null
+    whole : Block
+        All rows against all rows, with whatever is already known of them.
+    seed : int
+    prefers_rows : bool
+        Whether bins would lose power, since a few rows carry the form.
+    is_resampled : bool
+        Whether draws will be asked for.
+    """
+
+    def __init__(
+        self,
+        kernels: Sequence[tuple[Gram, np.ndarray]],
+        null: Null,
+        whole: Block,
+        seed: int,
+        prefers_rows: bool = False,
+        is_resampled: bool = True,
+    ) -> None:
+        self.null = null
+        self.parts: list[_Part] = []
+        with np.errstate(over="ignore", invalid="ignore"):
+            matrices = sorted(self._store_factors(kernels, whole), key=itemgetter(0))
+            self.binned = None
+            by_rows = prefers_rows and self._affords_rows(bool(matrices))
+            if is_resampled and null.n_rows > DENSE_ROWS and not by_rows:
+                self.binned = BinnedNull(null, seed)
+            if matrices:
+                self._store_matrices(matrices, whole)
+        self._order = np.argsort([c for part in self.parts for c in part.candidates])
+        if not np.isfinite(self.gather(lambda form: form.squared_norm)).all():
+            raise ValueError(
+                "The kernel's values overflow or are NaN. Rescale X, or the gradients."
+            )
+        self.arrangements: Arrangements = (self.binned or null).arrangements
+        self.varies = self.gather(lambda form: form.norm > 0)
+        self.observed = self.gather(lambda form: form.at(null.observed)) * self.varies
+        self.mean, self.deviation = self._moments()
+        #: One over the deviation, or 0 where resampling changes nothing.
+        self.precision = 1 / np.where(self.deviation > 0, self.deviation, np.inf)
+        self.snr = (self.observed - self.mean) * self.precision
+
+    def _store_factors(
+        self, kernels: Sequence[tuple[Gram, np.ndarray]], whole: Block
+    ) -> Iterator[tuple[int, Gram]]:
+        """Store the candidates that are best held as factors, and yield the others."""
+        null, first = self.null, 0
+        for gram, values in kernels:
+            numbers = first + np.arange(values.shape[-1])
+            first += len(numbers)
+            plain = np.isinf(np.atleast_2d(values)[0])
+            for number in numbers[plain].tolist():
+                if gram.factor is None or not is_low_rank(gram.rank, null.n_rows):
+                    yield number, gram
+                    continue
+                factor = gram.factor()
+                ones = np.ones((len(factor.shift), 1, gram.rank))
+                form = null.form(Factored(factor.features, ones, null.probes))
+                self.parts.append(_Part(form, [number], factor.shift.T[..., None]))
+            if plain.all():
+                continue
+            system = Eigensystem.of(gram, whole)
+            values, others = values[..., ~plain], numbers[~plain].tolist()
+            if len(others) <= 4 and null.n_rows <= FEW_ROWS:
+                yield from zip(others, system.grams(values), strict=True)
+                continue
+            spectra = system.shrinkage(values)
+            storage = Factored(
+                system.features, spectra, null.probes, system.eigenvalues
+            )
+            self.parts.append(_Part(null.form(storage), others))
+
+    def _store_matrices(self, numbered: list[tuple[int, Gram]], whole: Block) -> None:
+        null, grams, shifts = self.null, [], {}
+        for place, (_, gram) in enumerate(numbered):
+            if gram.factor is not None:
+                factor = gram.factor()
+                gram, shifts[place] = Gram.from_factor(factor), factor.shift.T
+            grams.append(gram)
+        bins = self.binned.bins if self.binned else Bins.without_patterns(null.n_rows)
+        storage = (
+            Dense(grams, null.probes, null.centres, whole)
+            if null.n_rows <= DENSE_ROWS
+            else Tiled(grams, null.probes, null.centres, bins)
+        )
+        shift = np.zeros(storage.diagonal.shape)
+        for place, values in shifts.items():
+            shift[:, :, place] = values
+        self.parts.append(_Part(null.form(storage), [n for n, _ in numbered], shift))
+
+    def _affords_rows(self, has_matrices: bool) -> bool:
+        """Whether a draw of the rows themselves costs far less than a pass."""
+        n, storages = self.null.n_rows, [part.form.storage for part in self.parts]
+        rank = sum(s.features.shape[2] for s in storages if isinstance(s, Factored))
+        is_small = n <= _MOST_ROWS and n * rank <= _MOST_FEATURES
+        return is_small and (not has_matrices or self._usual_weights is not None)
+
+    @cached_property
+    def _usual_weights(self) -> np.ndarray | None:
+        """The weights that all but a few rows have in every draw, if there are such."""
+        null = self.null
+        if not isinstance(null, PermutationNull) or null.basis is not None:
+            return None
+        usual = np.median(null.weights, axis=1, keepdims=True)
+        n_others = np.count_nonzero((null.weights != usual).any(axis=0))
+        return usual[..., None, None] if n_others <= SPARSE_ROWS else None
+
+    def gather(self, compute: Callable[[Form], np.ndarray]) -> np.ndarray:
+        """Something of each form, with the candidates in order on axis 1."""
+        return self._join([compute(part.form) for part in self.parts])
+
+    def _join(self, found: list[np.ndarray]) -> np.ndarray:
+        if len(found) == 1:
+            return found[0]
+        return np.concatenate(found, axis=1).take(self._order, axis=1)
+
+    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+        null = self.null
+        known = [null.deviation(part.form) for part in self.parts]
+        if len(exact := [d for d in known if d is not None]) == len(known):
+            return np.zeros(self.observed.shape), self._join(exact)
+        # In float64, so that a set's result does not depend on its neighbours.
+        evaluate = self._forms(ALL, "float64")
+        pieces = spans(0, len(_PILOT), self.largest_batch)
+        draws = (self.arrangements.draw(_PILOT[piece])[None] for piece in pieces)
+        pilot = np.concatenate(list(map(evaluate, draws)), axis=2)
+        magnitude = self.gather(lambda form: form.storage.magnitude)
+        deviation = pilot.std(axis=2) * magnitude
+        # Draws that all tie say nothing of the scale, but the test is still valid.
+        scale = self.gather(lambda form: form.norm) * null.energy / null.n_rows
+        deviation = np.where(deviation > 1e-6 * scale, deviation, scale)
+        return pilot.mean(axis=2) * magnitude, deviation * self.varies
+
+    @property
+    def largest_batch(self) -> int:
+        """How many draws to evaluate together: few enough to stay in cache."""
+        size = self.null.weights.size
+        if self.binned is not None:
+            return 512
+        return max(1, min(max(128, 2**18 // size), memory_budget() // (32 * size)))
+
+    @cached_property
+    def _tables(self) -> list[Callable[[Index, str], Evaluator]]:
+        assert self.binned is not None
+        return [self.binned.tabulate(part.form) for part in self.parts]
+
+    def _forms_at_weights(self, sets: Index, dtype: str) -> Evaluator:
+        def prepare(form: Form) -> Evaluator:
+            if isinstance(form.storage, Tiled) and self._usual_weights is not None:
+                # The form is centred, so it is the same at weights that are mostly 0.
+                usual = self._usual_weights.astype(dtype)
+                evaluate = form.evaluator(sets, dtype, centred=False)
+                return lambda weights: evaluate(weights - usual)
+            return form.evaluator(sets, dtype, self.null.sums_to_zero)
+
+        each = [prepare(part.form) for part in self.parts]
+        return lambda weights: self._join([evaluate(weights) for evaluate in each])
+
+    def _forms(self, sets: Index, dtype: str) -> Evaluator:
+        """The forms over their magnitudes, as a function of arrangements."""
+        if self.binned is None:
+            evaluate = self._forms_at_weights(sets, dtype)
+            return lambda draws: evaluate(self.null.weights_at(draws, dtype))
+        each = [table(sets, dtype) for table in self._tables]
+        return lambda states: self._join([evaluate(states) for evaluate in each])
+
+    def _as_snr(
+        self, forms: Evaluator, sets: Index, less: np.ndarray | int
+    ) -> Evaluator:
+        precision = self.precision[sets]
+        slope = self.gather(lambda form: form.storage.magnitude[sets]) * precision
+        intercept = self.mean[sets] * precision + np.reshape(less, (-1, 1))
+
+        def evaluate(draws: np.ndarray) -> np.ndarray:
+            values = forms(draws)
+            values *= slope.astype(values.dtype)[..., None]
+            values -= intercept.astype(values.dtype)[..., None]
+            return values
+
+        return evaluate
+
+    def snr_at(self, sets: Index, dtype: str, less: np.ndarray | int = 0) -> Evaluator:
+        """The SNRs, less a number for each set, at arrangements (sets, draws, n)."""
+        return self._as_snr(self._forms(sets, dtype), sets, less)
+
+    def snr_at_weights(self, weights: np.ndarray, sets: Index) -> np.ndarray:
+        """The SNRs at any weights of the rows, which are first projected."""
+        forms = self._forms_at_weights(sets, "float64")
+        return self._as_snr(forms, sets, 0)(self.null.project(weights))
+
+    def weights_at(self, draws: np.ndarray) -> np.ndarray:
+        by_row = draws if self.binned is None else self.binned.by_row(draws)
+        return self.null.weights_at(by_row, "float64")
+
+    def ties(self, dtype: str) -> Ties:
+        if self.binned and any(isinstance(p.form.storage, Tiled) for p in self.parts):
+            dtype = "float32"
+        error = self.gather(partial(rounding_error, null=self.null, dtype=dtype))
+        return Ties.of((error * self.precision).max(axis=1), self.null.n_rows, dtype)
+
+    @cached_property
+    def degrees_of_freedom(self) -> np.ndarray:
+        """Those of the chi-square that matches the form with its diagonal put back."""
+        n = self.null.n_rows
+        trace = self.gather(lambda form: form.storage.diagonal.sum(axis=0))
+        if self.null.centres:
+            trace -= self.gather(lambda f: f.storage.products[0].sum(axis=0)) / (n - 1)
+        return tails.chi_square_df(trace * self.null.energy / n, self.precision)
+
+
+def is_low_rank(rank: int, n_rows: int) -> bool:
+    """Whether a factor of this rank serves better than its matrix."""
+    return n_rows > FEW_ROWS and rank <= n_rows // 2

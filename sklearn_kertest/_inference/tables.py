@@ -1,0 +1,121 @@
+"""Resampling many rows through tables of their bins."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .._engine.arrays import Index, take
+from .._engine.bins import Bins
+from .._engine.forms import Form
+from .._engine.seeds import Stream, generator
+from .._engine.storage import Evaluator, Factored, rows_last
+from .._engine.tiled import Tiled
+from .._nulls.arrangements import Choices
+from .._nulls.schemes import Null
+
+N_BINS, N_PATTERNS = 32, 32
+
+
+class BinnedNull:
+    """A null whose arrangements pick, for each bin of rows, one of a few variants."""
+
+    def __init__(self, null: Null, seed: int) -> None:
+        rng = generator(seed, Stream.BINS)
+        blocks, variants = null.arrangements.variants(N_PATTERNS, rng)
+        sizes = np.bincount(blocks)
+        # Dealt in order of size, the blocks make bins that are nearly equal.
+        order = np.argsort(sizes + rng.random(len(sizes)))
+        bin_of_block = np.empty_like(order)
+        bin_of_block[order] = np.arange(len(order)) % N_BINS
+        self.null, self._labels, self._variants = null, bin_of_block[blocks], variants
+        self.bins = Bins(
+            self._labels, lambda rows: null.arranged(variants.take(rows, 1), rows=rows)
+        )
+        self.arrangements = Choices(len(self.bins.first_pieces), N_PATTERNS, seed)
+
+    def by_row(self, states: np.ndarray) -> np.ndarray:
+        """The null's own arrangements for those of the bins."""
+        return self._variants[states[..., self._labels], np.arange(self.null.n_rows)]
+
+    def tabulate(self, form: Form) -> Callable[[Index, str], Evaluator]:
+        """What `Form.evaluator` is for weights, for states of the bins.
+
+        With u the weights before any projection, ``u'Au`` is ``u'K₀u`` and corrections
+        that are made of sums over the bins. So is what projecting u changes in it.
+        """
+        null, bins, storage = self.null, self.bins, form.storage
+        n_columns, (rank, n, n_sets, n_candidates) = bins.n_columns, form.right.shape
+        # Without covariates the one correction is along the ones, and may vanish.
+        rank *= null.basis is not None or not null.sums_to_zero
+        left = np.broadcast_to(form.left[:rank].T, (n_sets, n, rank))
+        right = form.right[:rank].transpose(2, 1, 3, 0).reshape(n_sets, n, -1)
+        linear = [left, right]
+        diagonal = np.broadcast_to(2 * form.half_diagonal, storage.diagonal.shape)
+        if isinstance(storage, Factored):
+            linear.append(storage.features)
+            diagonal = diagonal - storage.diagonal
+        # The last candidate is the identity matrix, whose form is the squared norm.
+        diagonal = np.dstack([rows_last(diagonal).mT, np.ones((n_sets, n, 1))])
+        steps, curvature = self._steps(form)
+
+        def terms(patterns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            shape = (n_sets, len(rows), N_PATTERNS, -1)
+            squares = np.einsum("ptqm,ptqm->ptm", patterns, patterns)
+            found = [squares @ diagonal[:, rows]]
+            found.append((patterns.transpose(2, 0, 1, 3) @ steps[:, :, rows]).sum(1))
+            flat = patterns.reshape(len(rows), -1, rows.shape[1])
+            found += [(flat @ vectors[:, rows]).reshape(shape) for vectors in linear]
+            return np.concatenate(found, axis=3)
+
+        widths = [diagonal.shape[2], steps.shape[3]]
+        ends = np.cumsum(widths + [n_columns * v.shape[2] for v in linear]).tolist()
+        whole = bins.tabulate(terms, [n_sets, ends[-1]])
+
+        def evaluator(sets: Index, dtype: str) -> Evaluator:
+            table, magnitude = take(whole, sets), storage.magnitude[sets]
+
+            def evaluate(states: np.ndarray) -> np.ndarray:
+                sums = bins.look_up(table, states)
+                values, along_steps, lefts, rights, *loadings = (
+                    sums[..., a:b] for a, b in zip([0, *ends], ends, strict=False)
+                )
+                draws = sums.shape[:2]
+                if isinstance(storage, Factored):
+                    squares = np.square(loadings[0]).reshape(*draws, n_columns, -1)
+                    values[..., :-1] += squares.sum(axis=2) @ storage.spectra[sets].mT
+                else:
+                    assert isinstance(storage, Tiled)
+                    values[..., :-1] += 2 * bins.look_up_pairs(storage.table, states)
+                if rank:
+                    values[..., :-1] -= 2 * np.einsum(
+                        "sdqk,sdqck->sdc",
+                        lefts.reshape(*draws, n_columns, rank),
+                        rights.reshape(*draws, n_columns, n_candidates, rank),
+                    )
+                if null.steps is not None:
+                    slopes = (lefts[:, None] @ curvature[sets]).swapaxes(1, 2)
+                    slopes -= 2 * along_steps.reshape(slopes.shape)
+                    values += np.vecdot(slopes, lefts[:, :, None])
+                elif null.basis is not None:
+                    values[..., -1] -= np.vecdot(lefts, lefts)
+                if null.basis is not None:
+                    values *= null.rescaling(values[..., -1:])
+                return values[..., :-1].mT / magnitude[..., None]
+
+            return evaluate
+
+        return evaluator
+
+    def _steps(self, form: Form) -> tuple[np.ndarray, np.ndarray]:
+        """A and I times the null's steps, and the steps' products through them."""
+        (_, n, n_sets, n_candidates), steps = form.right.shape, self.null.steps
+        if steps is None:
+            return np.empty((n_sets, self.bins.n_columns, n, 0)), np.empty(0)
+        mapped = np.empty((*steps.shape, n_sets, n_candidates + 1))
+        mapped[..., -1] = steps[..., None]
+        products = form.times(slice(-steps[..., 0].size, None))
+        mapped[..., :-1] = products.reshape(*steps.shape, n_sets, n_candidates)
+        curvature = np.einsum("qjn,qknsc->scjk", steps, mapped, optimize=True)
+        return mapped.transpose(3, 0, 2, 4, 1).reshape(
+            n_sets, len(steps), n, -1
+        ), curvature

@@ -9,13 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.gaussian_process.kernels import (
-    RBF,
-    Exponentiation,
-    Kernel,
-    Product,
-    Sum,
-)
+from sklearn.gaussian_process.kernels import RBF, Exponentiation, Kernel, Product, Sum
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import validate_data
 

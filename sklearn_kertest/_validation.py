@@ -91,10 +91,7 @@ def same_value(a: Any, b: Any) -> bool:
 
 
 def weights_by_column(
-    weights: Any,
-    width: int,
-    labels: Labels | None,
-    columns: np.ndarray | None,
+    weights: Any, width: int, labels: Labels | None, columns: np.ndarray | None
 ) -> np.ndarray:
     """A kernel's weights for each set, of shape (n_sets, width).
 

@@ -38,7 +38,6 @@ from ._engine.arrays import (
     namespace,
     on_host,
     overwrite,
-    reciprocal,
     spans,
     to_device,
     to_host,
@@ -376,7 +375,7 @@ class IMQ(RadialKernel):
 
     def profile(self, rho: Array) -> Array:
         rho += 1.0
-        return reciprocal(overwrite("sqrt", rho))
+        return 1 / overwrite("sqrt", rho)
 
     def derivatives(self, values: Array, rho: Array) -> tuple[Array, Array]:
         second = values * values

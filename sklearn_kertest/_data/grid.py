@@ -8,19 +8,10 @@ from numpy.typing import ArrayLike
 
 
 def grid_from_names(names: Iterable[Hashable] | None) -> np.ndarray | None:
-    """Read column labels as grid points.
+    """Column labels as grid points, unchecked.
 
-    Parameters
-    ----------
-    names : sequence of labels or None
-        The columns of a data frame.
-
-    Returns
-    -------
-    grid : ndarray of shape (n_columns,) or None
-        The labels as floats, unchecked. None if one of them is not a finite
-        number, or if they are the integers 0, 1, ..., which a frame gets when
-        nobody names its columns.
+    None if one of them is not a finite number, or if they are the integers 0, 1, ...,
+    which a frame gets when nobody names its columns.
     """
     if names is None:
         return None
@@ -40,21 +31,10 @@ def grid_from_names(names: Iterable[Hashable] | None) -> np.ndarray | None:
 
 
 def check_grid(grid: ArrayLike | None, n_columns: int | None = None) -> np.ndarray:
-    """Validate a grid and return the points of one channel.
+    """Validate a grid, and return a copy of one channel's points in their order.
 
-    Parameters
-    ----------
-    grid : array-like of shape (n_points,) or None
-        Distinct points in any order, or several exact copies of such points, one
-        for each channel. None is `n_columns` even points on [0, 1].
-    n_columns : int, default=None
-        The number of columns of the curves, channels side by side.
-
-    Returns
-    -------
-    points : ndarray of shape (n_points,)
-        A new array in the order of the columns, so not always sorted. The curves
-        have ``n_columns // n_points`` channels.
+    A grid is distinct points in any order, or exact copies of such points, one for each
+    channel of the `n_columns`. None is that many even points on [0, 1].
     """
     if grid is None and n_columns is not None:
         return np.linspace(0, 1, n_columns)
@@ -98,20 +78,9 @@ def check_grid(grid: ArrayLike | None, n_columns: int | None = None) -> np.ndarr
 def quadrature_weights(
     grid: ArrayLike | None, n_columns: int | None = None
 ) -> np.ndarray:
-    """Compute the trapezoid weight of each column.
+    """Trapezoid weights: ``x @ weights`` is the integral of x, summed over channels.
 
-    Parameters
-    ----------
-    grid : array-like of shape (n_points,) or None
-        As in :func:`check_grid`.
-    n_columns : int, default=None
-        The number of columns, channels side by side. None is the length of `grid`.
-
-    Returns
-    -------
-    weights : ndarray of shape (n_columns,)
-        Positive weights in the order of the columns: ``x @ weights`` is the
-        integral of x, summed over the channels. A lone point has weight 1.
+    A lone point has weight 1.
     """
     points = check_grid(grid, n_columns)
     weights = np.ones(points.size)

@@ -104,23 +104,9 @@ def overwrite(function: str, array: Array, *args: float) -> Array:
     return getattr(namespace(array), function)(array, *args)
 
 
-def reciprocal(array: Array) -> Array:
-    """One over an array that is no longer needed."""
-    return (
-        np.divide(1.0, array, out=array) if isinstance(array, np.ndarray) else 1 / array
-    )
-
-
 def decay(exponents: Array) -> Array:
     """``exp`` of numbers at most 0, in place. It is slow where it would underflow."""
     return overwrite("exp", overwrite("clip", exponents, -600.0, 0.0))
-
-
-def row_products(left: Array, right: Array) -> Array:
-    """Dot products along the last axis; NumPy's own are slow on a short one."""
-    if isinstance(left, np.ndarray) and left.shape[-1] < 128:
-        return np.einsum("...i,...i->...", left, right)
-    return namespace(left).vecdot(left, right)
 
 
 def without_diagonal(matrices: Array) -> tuple[Array, np.ndarray]:

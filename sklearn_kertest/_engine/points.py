@@ -16,7 +16,6 @@ from .arrays import (
     cast,
     namespace,
     overwrite,
-    row_products,
     spans,
     take,
     to_device,
@@ -109,7 +108,7 @@ class Points:
         if self.values.shape[0] == 1 and self.n_rows * self.values.shape[2] > 2**18:
             # Near the origin at most two digits are at stake: not worth a large copy.
             offsets = self.dense(rows) - centre
-            spread = xp.sort(row_products(offsets, offsets), axis=1)[0, middle]
+            spread = xp.sort(xp.vecdot(offsets, offsets), axis=1)[0, middle]
             if xp.sum(centre * centre) < 100 * spread:
                 return self.values
         return self.values - centre
@@ -117,12 +116,12 @@ class Points:
     @cached_property
     def centred_norms(self) -> Array:
         """Squared norms of the centred rows."""
-        return row_products(self.centred, self.centred)
+        return namespace(self.values).vecdot(self.centred, self.centred)
 
     @cached_property
     def norms(self) -> Array:
         """Squared norms of the rows as given."""
-        return row_products(self.values, self.values)
+        return namespace(self.values).vecdot(self.values, self.values)
 
     def products(self, rows: Index, columns: Index) -> Array:
         return self.dense(rows) @ self.dense(columns).mT

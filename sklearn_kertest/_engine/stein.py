@@ -12,17 +12,7 @@ from typing import Protocol
 
 import numpy as np
 
-from .arrays import (
-    Array,
-    Index,
-    cast,
-    namespace,
-    row_products,
-    spans,
-    take,
-    to_device,
-    to_host,
-)
+from .arrays import Array, Index, cast, namespace, spans, take, to_device, to_host
 from .gram import Block, Gram
 from .points import Points, offset_products
 from .tasks import map_threads
@@ -49,7 +39,10 @@ class SteinGeometry:
         if lift is not None:
             self.pulled = Points(mapped.centred @ to_device(lift, negative_score))
             trace = float(np.vdot(lift, lift))
-        self._alignment = row_products(self.pulled.centred, negative_score) - trace / 2
+        self._alignment = (
+            namespace(negative_score).vecdot(self.pulled.centred, negative_score)
+            - trace / 2
+        )
 
     def terms(self, block: Block) -> tuple[Array, Array]:
         """``⟨s_x, s_y⟩`` and ``tr(CT*TC) − ⟨CT*Td, s_x − s_y⟩``."""

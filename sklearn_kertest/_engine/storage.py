@@ -14,14 +14,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from .arrays import (
-    Index,
-    row_products,
-    spans,
-    squared_norms,
-    take,
-    without_diagonal,
-)
+from .arrays import Index, spans, squared_norms, take, without_diagonal
 from .caching import cached_property
 from .gram import FEW_ROWS, Block, Gram, whole_matrices
 from .spectral import cross_products
@@ -155,7 +148,7 @@ class Dense(Storage):
                     if (below := slice(rows.stop, n)).start < n:
                         mapped *= 0.5
                         mapped += w[..., below] @ matrices[..., below, rows]
-                    values += row_products(mapped, w[..., rows]) * (1 + (rows.stop < n))
+                    values += np.vecdot(mapped, w[..., rows]) * (1 + (rows.stop < n))
             return values
 
         @cache

@@ -1,7 +1,6 @@
 """Kernel matrices that are too large to hold, read once in tiles."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 
@@ -9,7 +8,6 @@ from .arrays import (
     Array,
     Index,
     is_on_host,
-    memory_budget,
     namespace,
     spans,
     squared_norms,
@@ -91,11 +89,6 @@ class Tiled(Storage):
         )
         table = np.zeros((n_bins * (n_bins + 1) // 2, size, size, count))
 
-        @lru_cache(memory_budget() // (2**12 * bins.n_columns * max(size, 1)))
-        def patterns(start: int, stop: int) -> np.ndarray:
-            found = bins.patterns(slice(start, stop))
-            return found.astype(np.float32) if is_on_host(self._like) else found
-
         def read(strip: list[slice]) -> list[np.ndarray]:
             top, n_later = strip[0], n_pieces - strip[0].start
             sums, squares = (
@@ -103,10 +96,11 @@ class Tiled(Storage):
                 np.zeros(count),
             )
             cells = np.zeros((count, n_later, top.stop - top.start, size, size))
-            left = patterns(top.start, top.stop) if size else None
+            left = bins.patterns(top) if size else np.empty(0)
             for side in strip:
                 block, *real = self._tile(top, side)
                 there = slice(side.start - top.start, side.stop - top.start)
+                right = bins.patterns(side) if size else left
                 for c in range(count):
                     values, on_diagonal = self._values(block, c)
                     values = _unpadded(values, *real)
@@ -118,8 +112,7 @@ class Tiled(Storage):
                         sums[c, :, : across.shape[1]] += across
                     else:
                         diagonal[c, top] = on_diagonal.reshape(-1, length)
-                    if left is not None and square > 0:
-                        right = patterns(side.start, side.stop)
+                    if size and square > 0:
                         _pair(left, values, right, square**0.5, cells[c, there])
             # The tile on the diagonal holds the mirror images of its pairs as well.
             own = np.tri(cells.shape[2]) - np.eye(cells.shape[2]) / 2
@@ -161,14 +154,14 @@ class Tiled(Storage):
             total = np.zeros((len(self.grams), weights.shape[1]))
             for side in strip:
                 block, down, across = self._tile(strip[0], side)
-                left = weights.take(block.rows, axis=2) * down * (2 - block.is_diagonal)
-                total += on_block(block, left, weights.take(block.columns, 2) * across)
+                left = take(weights, block.rows, 2) * down * (2 - block.is_diagonal)
+                total += on_block(block, left, take(weights, block.columns, 2) * across)
             return total
 
         def evaluate(weights: np.ndarray) -> np.ndarray:
             weights = weights[:, 0].astype(float, copy=False)
             if (used := np.count_nonzero(weights[:, 0].any(axis=0))) <= SPARSE_ROWS:
-                groups = spans(0, weights.shape[1], 160 // (used + 1))
+                groups = spans(0, weights.shape[1], 160 // int(used + 1))
                 values = np.hstack([on_support(weights[:, some]) for some in groups])
             else:
                 parts = map_threads(lambda s: on_strip(s, weights), self._strips)
@@ -206,11 +199,11 @@ def _pair(
         # Scaled into its range, and clear of subnormal numbers, which are very slow.
         values = np.multiply(values, 1 / norm, out=np.empty(values.shape, np.float32))
         values += 1e-20
+        left, right = left.astype(np.float32), right.astype(np.float32)
     else:
         values = values / norm
     pieces = namespace(values).reshape(values, (n_left, length, -1))
     half = to_host(to_device(left.reshape(n_left, -1, length), values) @ pieces)
     half = half.reshape(n_left * size, n_columns, len(right), length)
     found = half.transpose(2, 1, 0, 3) @ right.transpose(0, 2, 3, 1)
-    found = found[:, 0] if n_columns == 1 else found.sum(axis=1)
-    np.multiply(found.reshape(out.shape), np.float64(norm), out=out)
+    np.multiply(found.sum(axis=1).reshape(out.shape), np.float64(norm), out=out)

@@ -32,19 +32,8 @@ _BATCH_ELEMENTS = 2**17
 def mixture_tail(statistic: ArrayLike, weights: ArrayLike) -> NDArray[np.float64]:
     """Return P(Σ_j weights[i, j] χ²_1 > statistic[i]) for each row i.
 
-    Parameters
-    ----------
-    statistic : array-like of shape (n_rows,)
-        The observed values.
-
-    weights : array-like of shape (n_rows, n_weights)
-        Non-negative weights. Rows with fewer are padded with zeros.
-
-    Returns
-    -------
-    tail : ndarray of shape (n_rows,)
-        At least the smallest normal float. It is 1 where the statistic is not
-        positive or all weights are 0.
+    Weights are non-negative, and padded with zeros. A tail is at least the smallest
+    normal float, and 1 where the statistic is not positive or all weights are 0.
     """
     statistic = np.asarray(statistic, dtype=np.float64)
     weights = np.asarray(weights, dtype=np.float64)

@@ -79,11 +79,8 @@ class Evaluation:
             (resolved.gram, spec.regularization)
             for resolved, (spec, _) in zip(self.resolved, self.kernels, strict=True)
         ]
-        problem, seed = self.problem, self.problem.design.seed
-        is_resampled = problem.simulate is None
-        return Statistic(
-            grams, null, self.whole, seed, problem.prefers_rows, is_resampled
-        )
+        seed, prefers_rows = self.problem.design.seed, self.problem.prefers_rows
+        return Statistic(grams, null, self.whole, seed, prefers_rows)
 
     def describe(
         self, statistic: Statistic, chosen: np.ndarray | None = None

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from operator import itemgetter
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from .._engine.caching import cached_property
 from .._engine.forms import Form
 from .._engine.gram import FEW_ROWS, Block, Gram
 from .._engine.spectral import Eigensystem
-from .._engine.storage import DENSE_ROWS, Dense, Evaluator, Factored
+from .._engine.storage import DENSE_ROWS, Dense, Evaluator, Factored, Storage
 from .._engine.tiled import SPARSE_ROWS, Tiled
 from .._nulls.arrangements import Arrangements
 from .._nulls.schemes import Null, PermutationNull
@@ -55,8 +54,6 @@ class Statistic:
     seed : int
     prefers_rows : bool
         Whether bins would lose power, since a few rows carry the form.
-    is_resampled : bool
-        Whether draws will be asked for.
     """
 
     def __init__(
@@ -66,15 +63,14 @@ class Statistic:
         whole: Block,
         seed: int,
         prefers_rows: bool = False,
-        is_resampled: bool = True,
     ) -> None:
         self.null = null
         self.parts: list[_Part] = []
         with np.errstate(over="ignore", invalid="ignore"):
-            matrices = sorted(self._store_factors(kernels, whole), key=itemgetter(0))
+            matrices = list(self._store_factors(kernels, whole))
             self.binned = None
             by_rows = prefers_rows and self._affords_rows(bool(matrices))
-            if is_resampled and null.n_rows > DENSE_ROWS and not by_rows:
+            if null.n_rows > DENSE_ROWS and not by_rows:
                 self.binned = BinnedNull(null, seed)
             if matrices:
                 self._store_matrices(matrices, whole)
@@ -128,12 +124,14 @@ class Statistic:
                 factor = gram.factor()
                 gram, shifts[place] = Gram.from_factor(factor), factor.shift.T
             grams.append(gram)
-        bins = self.binned.bins if self.binned else Bins.without_patterns(null.n_rows)
-        storage = (
-            Dense(grams, null.probes, null.centres, whole)
-            if null.n_rows <= DENSE_ROWS
-            else Tiled(grams, null.probes, null.centres, bins)
-        )
+        storage: Storage
+        if null.n_rows <= DENSE_ROWS:
+            storage = Dense(grams, null.probes, null.centres, whole)
+        else:
+            bins = (
+                self.binned.bins if self.binned else Bins.without_patterns(null.n_rows)
+            )
+            storage = Tiled(grams, null.probes, null.centres, bins)
         shift = np.zeros(storage.diagonal.shape)
         for place, values in shifts.items():
             shift[:, :, place] = values
@@ -161,8 +159,6 @@ class Statistic:
         return self._join([compute(part.form) for part in self.parts])
 
     def _join(self, found: list[np.ndarray]) -> np.ndarray:
-        if len(found) == 1:
-            return found[0]
         return np.concatenate(found, axis=1).take(self._order, axis=1)
 
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:

@@ -54,20 +54,12 @@ def merge_intervals(a: Intervals, b: Intervals) -> Intervals:
     draw = np.concatenate([a.draw, b.draw])
     # A union depends on the ends alone, not on how they are paired. With both sorted,
     # it has a gap wherever an interval starts after the one before has ended.
-    low = _sort_within_draws(draw, np.concatenate([a.low, b.low]))
-    high = _sort_within_draws(draw, np.concatenate([a.high, b.high]))
+    low, high = np.r_[a.low, b.low], np.r_[a.high, b.high]
+    low, high = low[np.lexsort([low, draw])], high[np.lexsort([high, draw])]
     draw = np.sort(draw, kind="stable")
     opens = np.ones(len(draw), dtype=bool)
     opens[1:] = (draw[1:] != draw[:-1]) | (low[1:] > high[:-1])
     return Intervals(draw[opens], low[opens], high[np.roll(opens, -1)])
-
-
-def _sort_within_draws(draw: NDArray, values: NDArray) -> NDArray:
-    # Complex numbers sort by real and then imaginary part. Unlike lexsort, a stable
-    # sort of them merges two sorted runs in linear time.
-    pairs = draw.astype(np.complex128)
-    pairs.imag = values
-    return np.sort(pairs, kind="stable").imag
 
 
 def step_down_pvalues(

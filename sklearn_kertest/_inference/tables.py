@@ -45,10 +45,8 @@ class BinnedNull:
         """
         null, bins, storage = self.null, self.bins, form.storage
         n_columns, (rank, n, n_sets, n_candidates) = bins.n_columns, form.right.shape
-        # Without covariates the one correction is along the ones, and may vanish.
-        rank *= null.basis is not None or not null.sums_to_zero
-        left = np.broadcast_to(form.left[:rank].T, (n_sets, n, rank))
-        right = form.right[:rank].transpose(2, 1, 3, 0).reshape(n_sets, n, -1)
+        left = np.broadcast_to(form.left.T, (n_sets, n, rank))
+        right = form.right.transpose(2, 1, 3, 0).reshape(n_sets, n, -1)
         linear = [left, right]
         diagonal = np.broadcast_to(2 * form.half_diagonal, storage.diagonal.shape)
         if isinstance(storage, Factored):
@@ -86,12 +84,11 @@ class BinnedNull:
                 else:
                     assert isinstance(storage, Tiled)
                     values[..., :-1] += 2 * bins.look_up_pairs(storage.table, states)
-                if rank:
-                    values[..., :-1] -= 2 * np.einsum(
-                        "sdqk,sdqck->sdc",
-                        lefts.reshape(*draws, n_columns, rank),
-                        rights.reshape(*draws, n_columns, n_candidates, rank),
-                    )
+                values[..., :-1] -= 2 * np.einsum(
+                    "sdqk,sdqck->sdc",
+                    lefts.reshape(*draws, n_columns, rank),
+                    rights.reshape(*draws, n_columns, n_candidates, rank),
+                )
                 if null.steps is not None:
                     slopes = (lefts[:, None] @ curvature[sets]).swapaxes(1, 2)
                     slopes -= 2 * along_steps.reshape(slopes.shape)
@@ -116,6 +113,5 @@ class BinnedNull:
         products = form.times(slice(-steps[..., 0].size, None))
         mapped[..., :-1] = products.reshape(*steps.shape, n_sets, n_candidates)
         curvature = np.einsum("qjn,qknsc->scjk", steps, mapped, optimize=True)
-        return mapped.transpose(3, 0, 2, 4, 1).reshape(
-            n_sets, len(steps), n, -1
-        ), curvature
+        by_set = mapped.transpose(3, 0, 2, 4, 1)
+        return by_set.reshape(n_sets, len(steps), n, -1), curvature

@@ -145,9 +145,9 @@ def test_in_scikit_learn_estimators(kernel, X, y):
         KernelRidge(kernel=kernel, alpha=0.1),
     ):
         assert_allclose(model.fit(X, y).predict(new), expected, atol=1e-9)
-    reference = SVC(kernel="precomputed").fit(kernel(X), y > 0.5)
+    reference = SVC(kernel="precomputed", tol=1e-12).fit(kernel(X), y > 0.5)
     assert_allclose(
-        SVC(kernel=kernel).fit(X, y > 0.5).decision_function(new),
+        SVC(kernel=kernel, tol=1e-12).fit(X, y > 0.5).decision_function(new),
         reference.decision_function(kernel(new, X)),
     )
 

@@ -53,12 +53,12 @@ class Bins:
     def without_patterns(cls, n_rows: int) -> "Bins":
         return cls(np.zeros(n_rows, int), lambda rows: np.empty((1, 0, len(rows))))
 
-    def patterns(self, pieces: slice) -> np.ndarray:
-        """Weights of shape (pieces, patterns, columns, length); 0 on the padding."""
+    def patterns(self, pieces: slice, dtype: str = "float64") -> np.ndarray:
+        """Weights of shape (pieces, patterns, columns, length)."""
         rows = self.rows[pieces]
-        found = self._patterns(rows.ravel()).reshape(self.n_columns, -1, *rows.shape)
-        found[..., ~self.is_real[pieces]] = 0
-        return np.ascontiguousarray(found.transpose(2, 1, 0, 3))
+        shape = (self.n_columns, self.n_patterns, *rows.shape)
+        found = self._patterns(rows.ravel()).reshape(shape)
+        return found.transpose(2, 1, 0, 3).astype(dtype, order="C")
 
     def tabulate(
         self, terms: Callable[[np.ndarray, np.ndarray], np.ndarray], shape: list[int]
@@ -71,8 +71,12 @@ class Bins:
             for place, number in enumerate(self.bin_of[pieces]):
                 table[:, number] += found[:, place]
 
+        def compute(pieces: slice) -> np.ndarray:
+            patterns = self.patterns(pieces) * self.is_real[pieces, None, None]
+            return terms(patterns, self.rows[pieces])
+
         steps = spans(0, len(self.rows), 2**19 // (per_row * self.rows.shape[1]))
-        for_each(lambda s: terms(self.patterns(s), self.rows[s]), steps, add)
+        for_each(compute, steps, add)
         return table.reshape(shape[0], -1, shape[1])
 
     def look_up(self, table: np.ndarray, states: np.ndarray) -> np.ndarray:

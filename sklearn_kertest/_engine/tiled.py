@@ -88,6 +88,7 @@ class Tiled(Storage):
             np.zeros((1, count)),
         )
         table = np.zeros((n_bins * (n_bins + 1) // 2, size, size, count))
+        dtype = "float32" if is_on_host(self._like) else "float64"
 
         def read(strip: list[slice]) -> list[np.ndarray]:
             top, n_later = strip[0], n_pieces - strip[0].start
@@ -96,11 +97,11 @@ class Tiled(Storage):
                 np.zeros(count),
             )
             cells = np.zeros((count, n_later, top.stop - top.start, size, size))
-            left = bins.patterns(top) if size else np.empty(0)
+            left = bins.patterns(top, dtype)
             for side in strip:
                 block, *real = self._tile(top, side)
                 there = slice(side.start - top.start, side.stop - top.start)
-                right = bins.patterns(side) if size else left
+                right = bins.patterns(side, dtype)
                 for c in range(count):
                     values, on_diagonal = self._values(block, c)
                     values = _unpadded(values, *real)
@@ -195,13 +196,11 @@ def _pair(
 ) -> None:
     """A tile between all patterns: (right pieces, left pieces, pattern, pattern)."""
     n_left, size, n_columns, length = left.shape
+    values *= 1 / norm
     if is_on_host(values):
-        # Scaled into its range, and clear of subnormal numbers, which are very slow.
-        values = np.multiply(values, 1 / norm, out=np.empty(values.shape, np.float32))
+        values = values.astype(np.float32)
+        # Products of subnormal numbers can be very slow.
         values += 1e-20
-        left, right = left.astype(np.float32), right.astype(np.float32)
-    else:
-        values = values / norm
     pieces = namespace(values).reshape(values, (n_left, length, -1))
     half = to_host(to_device(left.reshape(n_left, -1, length), values) @ pieces)
     half = half.reshape(n_left * size, n_columns, len(right), length)

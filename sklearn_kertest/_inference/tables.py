@@ -13,7 +13,7 @@ from .._engine.tiled import Tiled
 from .._nulls.arrangements import Choices
 from .._nulls.schemes import Null
 
-N_BINS, N_PATTERNS = 32, 32
+N_BINS = N_PATTERNS = 32
 
 
 class BinnedNull:

@@ -194,6 +194,9 @@ class Shuffles(Arrangements):
         order = order[np.argsort(self.values[order, 0], kind="stable")]
         order, strata = self._by_stratum(order)
         n_rings = -(-np.bincount(strata) // count)
+        # Rings that share out evenly among `count` bins save padding them.
+        evenly = -(-n_rings // count) * count
+        n_rings = np.where(evenly <= 1.15 * n_rings, evenly, n_rings)
         rings = np.empty(self.n_rows, int)
         rings[order] = (np.cumsum(n_rings) - n_rings)[strata] + (
             _ranks_within(strata) % n_rings[strata]

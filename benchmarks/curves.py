@@ -1,7 +1,6 @@
 """Two samples of curves: the experiments of Wynne and Duncan, level, and real data.
 
-Rates are at level 0.05, from 199 permutations. "Separate" figures come from a
-separate implementation.
+Rates are at level 0.05, from 199 permutations.
 """
 
 import numpy as np
@@ -20,7 +19,6 @@ from sklearn_kertest.functional import (
     L2,
     Derivative,
     GPReconstruction,
-    Square,
     curve_kernels,
 )
 from sklearn_kertest.kernels import Gaussian
@@ -51,42 +49,22 @@ def map_pvalues(rng, make, delta):
     return [test.fit(X, y).pvalue_ for test in tests]
 
 
-def power_table(make, deltas, count, published, separate):
-    """Each map and the search; `published` and `separate` have "-" for no figure."""
+def power_table(make, deltas, count, published):
+    """Each map and the search; `published` has "-" for no figure."""
     row("δ", *NAMES, "search", "of best", width=12)
     for delta in deltas:
         found = repeat(map_pvalues, count, make, delta)
         rates = rate(found)
         share = rates[-1] / (rates[:-1].max() or np.nan) if delta != deltas[0] else ""
         row(str(delta), *rates, share, width=12)
-        for name, figures in ("published", published), ("separate", separate):
-            if delta in figures:
-                row(f"  {name}", *figures[delta].split(), width=12)
+        if delta in published:
+            row("  published", *published[delta].split(), width=12)
     print(f"Two standard errors are at most {margin(0.5, len(found)):.3f}.")
 
 
 def mean_shift():
     """Mean shift: 100 curves a group."""
-    separate = {1: ".12 .31 .16 - .05", 2: ".52 1 .72 - .05"}
-    power_table(make_mean_shift, [0, 0.5, 1, 1.5, 2], 300, {}, separate)
-
-
-def variant_pvalues(rng, delta):
-    X, y = make_mean_shift(delta=delta, random_state=rng)
-    _, cexp, sqr, *_ = curve_kernels()
-    # Doubling the end points turns the trapezoid rule into a plain sum.
-    summed = X * np.r_[2, np.ones(X.shape[1] - 2), 2]
-    cases = (cexp, X), (cexp, summed), (sqr, X), (Gaussian(transform=Square()), X)
-    return [mmd(rng, kernel).fit(curves, y).pvalue_ for kernel, curves in cases]
-
-
-def variants():
-    """Mean shift: CEXP with a plain sum for its integral, SQR with a second median."""
-    row("δ", "CEXP", "plain sum", "SQR", "2 medians", width=12)
-    for delta in 1, 2:
-        found = repeat(variant_pvalues, 600, delta)
-        row(str(delta), *rate(found), width=12)
-    print(f"Two standard errors are at most {margin(0.5, len(found)):.3f}.")
+    power_table(make_mean_shift, [0, 0.5, 1, 1.5, 2], 300, {})
 
 
 def variance_shift():
@@ -96,8 +74,7 @@ def variance_shift():
     published = {
         d: p.replace(" ", " - - - ") for d, p in zip(deltas, pairs, strict=True)
     }
-    separate = {1.6: ".35 .35 .55 - .46"}
-    power_table(make_variance_shift, deltas, 200, published, separate)
+    power_table(make_variance_shift, deltas, 200, published)
 
 
 def make_reconstructed(**params):
@@ -110,7 +87,7 @@ def higher_order():
     """Higher-order difference: 15 curves a group, reconstructed from 20 points."""
     pairs = ".06 .07", ".28 .47", ".88 .97", "1 1", "1 1"
     published = {d: pair.replace(" ", " - - - ") for d, pair in enumerate(pairs)}
-    power_table(make_reconstructed, range(5), 200, published, {})
+    power_table(make_reconstructed, range(5), 200, published)
 
 
 def density_pvalues(rng):
@@ -155,10 +132,10 @@ def growth():
     if not has_shared():
         return
     info, X = read("berkeley_growth")
-    row("children a group", "L²", "plain sum", "2 s.e.", "published", "separate")
-    for size, count, *figures in (5, 1000, ".54", ".535"), (15, 200, "1", "-"):
+    row("children a group", "L²", "plain sum", "2 s.e.", "published")
+    for size, count, published in (5, 1000, ".54"), (15, 200, "1"):
         found = repeat(growth_pvalues, count, X, info["sex"], size)
-        row(str(size), *rate(found), margin(rate(found)[0], len(found)), *figures)
+        row(str(size), *rate(found), margin(rate(found)[0], len(found)), published)
 
 
 def report(label, fitted):
@@ -232,7 +209,6 @@ def cd4():
 if __name__ == "__main__":
     main(
         mean_shift,
-        variants,
         variance_shift,
         higher_order,
         densities,

@@ -1,7 +1,6 @@
 """Goodness of fit for curves: the tables of Wynne, Kasprzak and Duncan, and level.
 
-Rates are at level 0.05, from 199 resamples. "Separate" figures come from a separate
-implementation.
+Rates are at level 0.05, from 199 resamples.
 """
 
 from functools import partial
@@ -47,35 +46,21 @@ def pvalues(rng, draw, measure, kernels, serial="auto"):
 def brownian():
     """Rejection of Brownian motion on 100 points."""
     samples = {
-        "Brownian motion, n = 50": (
-            make_brownian,
-            ".06 .05 .05 .05",
-            ".02-.04 .02-.04 .02-.04 .02-.04",
-        ),
-        "cut to 5 terms, n = 50": (
-            partial(make_brownian, n_terms=5),
-            ".06 1 .05 .95",
-            ".07 1 .07 .93",
-        ),
-        "Ornstein-Uhlenbeck, n = 25": (make_ornstein_uhlenbeck, "1 1 1 1", "1 1 1 1"),
-        "2B(t), n = 25": (
-            partial(make_brownian, 25, scale=2),
-            ".86 .79 .33 .21",
-            ".78 .05 .24 .05",
-        ),
+        "Brownian motion, n = 50": (make_brownian, ".06 .05 .05 .05"),
+        "cut to 5 terms, n = 50": (partial(make_brownian, n_terms=5), ".06 1 .05 .95"),
+        "Ornstein-Uhlenbeck, n = 25": (make_ornstein_uhlenbeck, "1 1 1 1"),
+        "2B(t), n = 25": (partial(make_brownian, 25, scale=2), ".86 .79 .33 .21"),
         "B(t) + 1.5t(t - 1), n = 25": (
             partial(make_brownian, 25, shift=1.5),
             ".52 .99 .61 .87",
-            ".40 .58 .50 .59",
         ),
     }
     measure = BrownianMotion(np.linspace(0, 1, 100))
     row("", *NAMES)
-    for name, (draw, published, separate) in samples.items():
+    for name, (draw, published) in samples.items():
         found = repeat(pvalues, 1000, draw, measure, stein_kernels(measure))
         row(name, *rate(found))
         row("  published", *published.split())
-        row("  separate", *separate.split())
     print(f"Two standard errors are at most {margin(0.5, len(found)):.3f}.")
 
 
@@ -96,7 +81,6 @@ def diffusion():
     for name, rates, figures in zip(NAMES[1::2], rate(found).T, published, strict=True):
         row(name, *rates)
         row("  published", *figures.split())
-    row("separate, both kernels", "", 1)
     print(f"Two standard errors at 0.05 are {margin(0.05, len(found)):.3f}.")
 
 

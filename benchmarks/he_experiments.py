@@ -1,8 +1,7 @@
 """Section 5 of He, Zhong, Cui and Mandrekar (2023), beside their figures.
 
 Rates are percentages at level 0.05, by the scaled chi-square approximation. Triples
-are for the exponential, linear and Gaussian kernels with θ = p. "Separate" figures
-come from a separate implementation.
+are for the exponential, linear and Gaussian kernels with θ = p.
 """
 
 from itertools import product
@@ -35,10 +34,6 @@ CHOSEN = {
     "S4": "34/33/33 35/37/28 38/40/22 36/35/30 39/33/29 37/37/26 37/35/28 40/31/29 "
     "42/31/27",
 }
-SEPARATE = {
-    ("S4", True): {(40, 1500): 8},
-    ("S4", False): {(40, 1500): 64, (60, 1500): 87, (60, 3000): 64, (100, 4500): 84},
-}
 READINGS = list(product(["S3", "S4"], [True, False]))
 
 
@@ -69,7 +64,6 @@ def size():
             cells = triple(rate(found), 1).rjust(14), figures.rjust(14)
             error = f"{100 * margin(0.05, len(found)):.1f}"
             row(f"{design}, {shape[0]}, {shape[1]}", *cells, error, width=24)
-    print("A separate implementation has 4.6 to 6.8.")
 
 
 def signal_results(rng, shape, n_responses):
@@ -93,7 +87,7 @@ def power():
     found = [repeat(signal_results, 100, shape, 2) for shape in SHAPES]
     for number, (scenario, alternating) in enumerate(READINGS):
         print(f"{scenario}, {'with' if alternating else 'without'} the factor (-1)^k")
-        names = "power", "2 s.e.", "published", "separate", "estimated", "chosen"
+        names = "power", "2 s.e.", "published", "estimated", "chosen"
         row("n, p", *(name.rjust(11) for name in (*names, "published")), width=10)
         for cell, shape in enumerate(SHAPES):
             pvalues, snr, estimated = np.moveaxis(found[cell][:, number], -1, 0)
@@ -105,7 +99,6 @@ def power():
                 triple(by_design.mean(axis=0)),
                 triple([error]),
                 POWER[scenario].split()[cell],
-                SEPARATE.get((scenario, alternating), {}).get(shape, ""),
                 triple(estimated.mean(axis=(0, 1))),
                 triple(chosen / chosen.sum()),
                 CHOSEN[scenario].split()[cell],
@@ -153,7 +146,7 @@ def regularization():
     row("quartiles of the chosen -log10 γ", *quartiles)
     print(
         "Published: 76.9 without γ, 81.0 at a peak between 1.78 and 3.78, and the "
-        "quartiles near it. A separate implementation gains 2 to 4."
+        "quartiles near it."
     )
 
 

@@ -215,6 +215,31 @@ def covariates():
         row(f"100, {errors}", *rate(p), *rate(p, 0.01))
 
 
+def _in_bins(rng, design):
+    n, rows = 1200, np.arange(1200)
+    X, y = rng.lognormal(size=(n, 3)), rng.lognormal(size=n)
+    if design in ("lognormal", "binary", "three classes"):
+        return _confounded(rng, n, design, ["auto"])[0]
+    if design == "KSD":
+        return KSDGoodnessOfFit(random_state=rng).fit(np.log(X)).pvalue_
+    strata = {"6 strata": rows % 6, "pairs": rows // 2}.get(design)
+    if strata is not None:
+        X, y = X + np.cos(strata)[:, None], y + np.cos(strata)
+    y = rows % 8 == 0 if design == "one row in 8" else y
+    return KernelAssociationTest(random_state=rng).fit(X, y, strata=strata).pvalue_
+
+
+def many_rows():
+    """Tables of bins, on 4,000 data sets of 1,200 rows (2 s.e. is 0.007 and 0.003)."""
+    row("", "at 0.05", "at 0.01")
+    plain = ["skewed", "one row in 8", "6 strata", "pairs", "KSD"]
+    for design in [*plain, "lognormal", "binary", "three classes"]:
+        p = repeat(_in_bins, 4000, design)
+        row(
+            design + ", with covariates" * (design not in plain), rate(p), rate(p, 0.01)
+        )
+
+
 def _any_discovery(rng, X, y, sets):
     scan = FeatureSetScan(sets=sets, min_size=5, random_state=rng)
     return scan.fit(X, rng.permutation(y)).results_["reject"].any()
@@ -240,5 +265,6 @@ if __name__ == "__main__":
         goodness_of_fit,
         searches,
         covariates,
+        many_rows,
         shuffled_liver,
     )

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from common import has_shared, main, row, seconds
 from real_data import go_sets, leukemia, liver
+from scipy.spatial.distance import pdist, squareform
 from speed import in_a_new_process
 
 from sklearn_kertest import FeatureSetScan, KernelAssociationTest, KernelSearchCV
@@ -56,6 +57,30 @@ def against_skat():
     names = ("default, array", "default, data frame and names", 'method="skat", linear')
     for name, ours in zip(names, np.mean(times, axis=0), strict=True):
         row(f"{name}: seconds, ratio", ours, theirs / ours, width=48)
+
+
+def plain_loop(X, y, sets):
+    """For each set: the default kernel, and 199 permutations in one product."""
+    rng, pvalues = np.random.default_rng(0), []
+    z = np.tile(y - y.mean(), (200, 1))
+    for columns in sets.values():
+        squares = pdist(X[:, columns] / X[:, columns].std(axis=0), "sqeuclidean")
+        K = squareform(np.exp(-squares / (2 * np.median(squares))))
+        w = rng.permuted(z, axis=1)
+        w[0] = z[0]
+        values = np.vecdot(w @ K, w)
+        pvalues.append(np.mean(values >= values[0]))
+    return pvalues
+
+
+def against_a_loop():
+    """8,000 null sets of 5 to 19 columns at n = 30: seconds, and the ratio."""
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(30, 20_000)), rng.normal(size=30)
+    sets = {k: rng.choice(20_000, rng.integers(5, 20), False) for k in range(8000)}
+    scan = FeatureSetScan(sets=sets, random_state=0)
+    ours, theirs = seconds(partial(scan.fit, X, y), partial(plain_loop, X, y, sets))
+    row("scan, plain loop, ratio", ours, theirs, theirs / ours)
 
 
 def he_procedure():
@@ -132,4 +157,4 @@ def scaling():
 
 
 if __name__ == "__main__":
-    main(against_skat, he_procedure, real_data, scaling)
+    main(against_skat, against_a_loop, he_procedure, real_data, scaling)

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from functools import partial
 
 import numpy as np
@@ -38,30 +39,22 @@ def plain_baseline(X, y, kernel=rbf_kernel):
     return np.einsum("bi,bi->b", weights @ kernel(X), weights)
 
 
-def floor(n):
-    """A function that does N²·B float32 operations in one matrix product."""
-    left, right = np.ones((B, n), np.float32), np.ones((n, n // 2), np.float32)
-    return lambda: left @ right
-
-
 def exact_tests():
     """Exact tests with 999 resamples and 10 columns: seconds, and ratios."""
-    row("N", "baseline", "floor", "MMD", "assoc.", "KSD", width=8)
+    row("N", "baseline", "MMD", "assoc.", "KSD", width=8)
     for n in (200, 2000, 8000):
         X, y, groups = null_data(n)
-        base, least, mmd, assoc, ksd = seconds(
+        base, mmd, assoc, ksd = seconds(
             partial(plain_baseline, X, y),
-            floor(n),
             partial(two_sample().fit, X, groups),
             partial(association().fit, X, y),
             partial(goodness_of_fit().fit, X),
             budget=3,
         )
-        row(str(n), base, least, mmd, assoc, ksd, width=8)
+        row(str(n), base, mmd, assoc, ksd, width=8)
         print(
             f"  faster than the baseline: MMD {base / mmd:.2f}, association "
-            f"{base / assoc:.2f}; KSD over MMD {ksd / mmd:.2f}; MMD over the floor "
-            f"{mmd / least:.2f}"
+            f"{base / assoc:.2f}; KSD over MMD {ksd / mmd:.2f}"
         )
 
 
@@ -116,6 +109,46 @@ def passes():
             fit = partial(test.set_params(random_state=0).fit, X, y, **metadata)
             ours, one = seconds(fit, lambda X=X: rbf_kernel(X).sum(), budget=1)
             row(f"N = {n:,}, {name}", test.pvalue_, ours, ours / one, width=40)
+
+
+def small_and_wide():
+    """Under a true null: seconds, and the baseline's over them."""
+    row("", "baseline", "default", "ratio", f"{B} draws", "ratio", width=24)
+    for n, p in ((200, 10), (200, 5000), (3000, 5000)):
+        X, y, groups = null_data(n, p)
+        default = MMDTwoSample(random_state=0)
+        base, ours, fixed = seconds(
+            partial(plain_baseline, X, y),
+            partial(default.fit, X, groups),
+            partial(two_sample().fit, X, groups),
+        )
+        row(f"n = {n}, p = {p}", base, ours, base / ours, fixed, base / fixed, width=24)
+
+
+def refusals():
+    """Seconds until a job beyond the limits is refused."""
+    X, y, groups = null_data(10**6)
+    classes = (np.arange(20_000) % 100).astype(str)
+    jobs = {
+        "a million rows": partial(MMDTwoSample().fit, X, groups),
+        "the same, association": partial(KernelAssociationTest().fit, X, y),
+        "the same, KSD": partial(KSDGoodnessOfFit().fit, X),
+        "the same, search": partial(KernelSearchCV(MMDTwoSample()).fit, X, groups),
+        "n_components=10**5": partial(
+            MMDTwoSample(n_components=10**5).fit, X[:200_000], groups[:200_000]
+        ),
+        "100 classes with covariates": partial(
+            KernelAssociationTest().fit, X[:20_000], classes, covariates=X[:20_000, :5]
+        ),
+    }
+    for name, job in jobs.items():
+        start = time.perf_counter()
+        try:
+            job()
+        except ValueError:
+            row(name, time.perf_counter() - start)
+        else:
+            row(name, "not refused")
 
 
 def against_dcor():
@@ -177,8 +210,8 @@ def curves():
         "KSD, T2": goodness_of_fit(measure, kernels.IMQ(transform=inverse)),
     }
     times = seconds(*(partial(test.fit, X, groups) for test in tests.values()))
-    for name, time in zip(tests, times, strict=True):
-        row(name, time, time / times[0])
+    for name, taken in zip(tests, times, strict=True):
+        row(name, taken, taken / times[0])
 
 
 def against_goodpoints():
@@ -231,18 +264,16 @@ def in_a_new_process(code):
     status = "open('/proc/self/status').read()"
     peak = f"def peak(): return int({status}.split('VmHWM:')[1].split()[0])"
     output = subprocess.check_output([sys.executable, "-c", peak + code], text=True)
-    time, kilobytes = map(float, output.split())
-    return time, kilobytes * 1024 / 1e9
+    taken, kilobytes = map(float, output.split())
+    return taken, kilobytes * 1024 / 1e9
 
 
 def memory():
     """Large samples: seconds, and the whole process's peak in GB."""
     exact = {
-        "MMDTwoSample(method='permutation', n_resamples=999).fit(X, groups)": [40_000],
-        "KernelAssociationTest(method='permutation', n_resamples=999).fit(X, y)": [
-            40_000
-        ],
-        "KSDGoodnessOfFit(method='wild', n_resamples=999).fit(X)": [40_000],
+        "MMDTwoSample(random_state=0).fit(X, groups)": [40_000, 100_000],
+        "KernelAssociationTest(random_state=0).fit(X, y)": [40_000, 100_000],
+        "KSDGoodnessOfFit(random_state=0).fit(X)": [40_000, 100_000],
         "KernelSearchCV(MMDTwoSample(), random_state=0).fit(X, groups)": [20_000],
     }
     linear = [
@@ -261,5 +292,13 @@ def memory():
 
 if __name__ == "__main__":
     main(
-        passes, exact_tests, against_dcor, searches, curves, against_goodpoints, memory
+        passes,
+        small_and_wide,
+        refusals,
+        exact_tests,
+        against_dcor,
+        searches,
+        curves,
+        against_goodpoints,
+        memory,
     )

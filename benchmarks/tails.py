@@ -68,6 +68,7 @@ def hypergeometric():
     """One binary column and a binary response: rows, carriers and cases."""
     header()
     shapes = [(100, 50, 50), (400, 12, 40), (1000, 20, 20), (3000, 30, 150)]
+    shapes += [(500, 6, 6)]
     shapes += [(2000, 800, 1000), (6000, 1500, 1800)]
     for shape, near in itertools.product(shapes, (1e-5, 1e-8, 1e-11)):
         truth, x, y = binary_case(*shape, near)

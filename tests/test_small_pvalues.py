@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import oracles
 import pytest
 from scipy import special, stats
 
@@ -13,6 +14,7 @@ from sklearn_kertest import (
     KSDGoodnessOfFit,
     MMDTwoSample,
 )
+from sklearn_kertest._nulls.arrangements import Classes, Shuffles
 from sklearn_kertest.kernels import IMQ, Gaussian, Linear
 
 each = pytest.mark.parametrize
@@ -46,6 +48,54 @@ def test_against_reference_cases(k):
 @each("shape", [(100, 10, 20, 9), (1000, 20, 20, 8), (3000, 30, 150, 13)], ids=str)
 def test_against_hypergeometric(shape):
     assert_near(KernelAssociationTest(), *overlapping(*shape))
+
+
+@each("shape", [(600, 2, 2, 2), (700, 5, 5, 3), (1100, 3, 6, 3)], ids=str)
+def test_a_lattice_whose_steps_are_too_rare_for_the_chains(shape):
+    assert_near(KernelAssociationTest(), *overlapping(*shape))
+
+
+@each("n, kernel", [(300, None), (1100, Linear())], ids=str)
+def test_two_outliers_meet_no_more_rarely_than_by_chance(rng, n, kernel):
+    X, y = rng.normal(size=(n, 3)), rng.normal(size=n)
+    X[:2], y[:2] = 100, 100
+    K, z = KernelAssociationTest(kernel).fit(X, y).kernel_(X), oracles.standardise(y)
+    w = np.c_[np.tile(z[:2], (500, 1)), rng.permuted(np.tile(z[2:], (500, 1)), axis=1)]
+    A = oracles.u_centre(K)
+    truth = np.mean(np.vecdot(w @ A, w) >= z @ A @ z) / special.comb(n, 2)
+    assert_near(KernelAssociationTest(kernel), truth, X, y)
+
+
+@each("kind", ["permutation", "strata", "classes"])
+def test_tilted_draws_reweight_to_the_null(rng, kind):
+    rows, heavy = np.arange(12) < 3, np.arange(12) % 4 == 0
+    law = {
+        "permutation": Shuffles(np.arange(12)[:, None], 0),
+        "strata": Shuffles(np.arange(12)[:, None], 0, np.arange(12) % 3 // 2),
+        "classes": Classes(heavy * 1, np.repeat([[0.92], [0.08]], 12, axis=1), 0),
+    }[kind]
+    draws, landed, log_mean = law.tilted(rows, heavy, 1.0, 40_000, rng)
+    weights, plain = np.exp(log_mean - landed), law.draw(range(40_000))
+    for value in range(2):
+        expected = np.mean(plain == value, axis=0)
+        assert weights @ (draws == value) / 40_000 == pytest.approx(expected, abs=0.025)
+
+
+@each("case", ["rare class", "one stratum", "sentinel"])
+def test_no_cliff_where_bins_begin(rng, case):
+    """With a few rows carrying y, 1,025 rows give about what 1,024 do."""
+    X, z, rows = rng.normal(size=(1025, 2)), rng.normal(size=1025), np.arange(1025)
+    y, metadata = {
+        "rare class": (X[:, 0] > 2.7, {"covariates": z}),
+        "one stratum": (X[:, 0] * (rows < 30), {"covariates": z, "strata": rows // 30}),
+        "sentinel": (np.where(rows == 5, 9999, X[:, 0]), {}),
+    }[case]
+    test = KernelAssociationTest(random_state=0)
+    below, above = (
+        test.fit(X[:n], y[:n], **{k: v[:n] for k, v in metadata.items()}).pvalue_
+        for n in (1024, 1025)
+    )
+    assert 0.1 < above / below < (2 if case == "sentinel" else 10)
 
 
 def test_bins_against_hypergeometric():

@@ -16,6 +16,7 @@ class Stream(IntEnum):
     BINS = 5
     REFITS = 6
     CHAINS = 7
+    TILTS = 8
 
 
 def seed_sequence(seed: int, *key: int) -> np.random.SeedSequence:

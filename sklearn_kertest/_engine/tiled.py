@@ -202,7 +202,10 @@ def _pair(
         # Products of subnormal numbers can be very slow.
         values += 1e-20
     pieces = namespace(values).reshape(values, (n_left, length, -1))
-    half = to_host(to_device(left.reshape(n_left, -1, length), values) @ pieces)
-    half = half.reshape(n_left * size, n_columns, len(right), length)
-    found = half.transpose(2, 1, 0, 3) @ right.transpose(0, 2, 3, 1)
-    np.multiply(found.sum(axis=1).reshape(out.shape), np.float64(norm), out=out)
+    out = out.reshape(len(right), n_left * size, size)
+    for some in spans(0, n_columns, 8):
+        patterns = left[:, :, some].reshape(n_left, -1, length)
+        half = to_host(to_device(patterns, values) @ pieces)
+        half = half.reshape(n_left * size, -1, len(right), length)
+        found = half.transpose(2, 1, 0, 3) @ right[:, :, some].transpose(0, 2, 3, 1)
+        out += found.sum(axis=1) * np.float64(norm)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._engine.arrays import check_size
 from .._engine.tasks import progress
 from .result import Request, Resamples, Result
 from .splitting import BOUND
@@ -104,6 +105,7 @@ def monte_carlo(resampler: Resampler, result: Result, request: Request) -> Resul
     tally = _Tally(resampler, early, exhaustive, request.keep)
     sets, tail = np.arange(len(tally.hits)), np.ones(len(tally.hits))
     if exhaustive or not adaptive:
+        check_size(n_draws * (not adaptive), "The resamples", 'Use method="auto".')
         tally.run(sets, 0, int(resampler.n_arrangements) if exhaustive else n_draws)
     else:
         look = n_draws if request.complete else min(_FIRST_LOOK, n_draws)

@@ -18,6 +18,7 @@ from .._engine.seeds import Stream, generator
 from .._engine.storage import Dense, Evaluator
 from .._engine.tasks import map_threads
 from .._nulls.arrangements import Arrangements
+from .importance import with_jumps
 from .statistic import Statistic
 
 #: No p-value is told from another below this.
@@ -86,7 +87,7 @@ def tail_by_splitting(
     storages = [part.form.storage for part in statistic.parts]
     dtype = "float32" if any(isinstance(s, Dense) for s in storages) else "float64"
     margin, tail = statistic.ties(dtype).margin(observed), np.ones(len(observed))
-    n_candidates = statistic.snr.shape[1]
+    stalled, n_candidates = np.zeros(len(observed), bool), statistic.snr.shape[1]
 
     def evaluator(some: np.ndarray) -> Evaluator:
         evaluate = statistic.snr_at(some, dtype, observed[some])
@@ -120,6 +121,7 @@ def tail_by_splitting(
             [evaluate(step) for step in states.swapaxes(0, 1)], axis=2
         )
         while True:
+            stalled[climb.sets] |= climb.n_rounds == effort.most_rounds - 1
             current, done = _take_stock(climb, states, values, effort, rng)
             # Noise of variance σ² in ln p would raise the level by a factor of e^σ².
             tail[climb.sets] = np.exp(climb.log_chance + _INHERITANCE * climb.variance)
@@ -135,7 +137,8 @@ def tail_by_splitting(
     per_step = effort.n_chains * (width + 8 * n_candidates)
     size = min(2**18, memory_budget() // (8 * effort.n_steps)) // per_step
     map_threads(run, [sets[some] for some in spans(0, len(sets), size)])
-    return tail[sets].clip(BOUND, 1)
+    tail = with_jumps(statistic, sets, observed, tail[sets], stalled[sets], seed)
+    return tail.clip(BOUND, 1)
 
 
 def _take_stock(

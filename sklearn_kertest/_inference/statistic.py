@@ -10,21 +10,21 @@ from .._engine.arrays import ALL, Index, memory_budget, spans
 from .._engine.bins import Bins
 from .._engine.caching import cached_property
 from .._engine.forms import Form
-from .._engine.gram import FEW_ROWS, Block, Gram
+from .._engine.gram import FEW_ROWS, MAX_DENSE_ROWS, Block, Gram
 from .._engine.spectral import Eigensystem
 from .._engine.storage import DENSE_ROWS, Dense, Evaluator, Factored, Storage
 from .._engine.tiled import SPARSE_ROWS, Tiled
 from .._nulls.arrangements import Arrangements
 from .._nulls.schemes import Null, PermutationNull
 from . import tails
-from .tables import BinnedNull
+from .tables import N_BINS, BinnedNull
 from .ties import Ties, rounding_error
 
 # Where no formula gives the mean and deviation, they come from these draws, which lie
 # far beyond any that a p-value uses.
 _PILOT = range(2**40, 2**40 + 500)
 # Beyond these, permuting rows costs too much even where a few carry the form.
-_MOST_ROWS, _MOST_FEATURES = 2**16, 2**23
+_MOST_ROWS, _MOST_FEATURES, _MOST_ENTRIES = 2**16, 2**23, 2**25
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Statistic:
         with np.errstate(over="ignore", invalid="ignore"):
             matrices = list(self._store_factors(kernels, whole))
             self.binned = None
-            by_rows = prefers_rows and self._affords_rows(bool(matrices))
+            by_rows = prefers_rows and self._affords_rows(len(matrices))
             if null.n_rows > DENSE_ROWS and not by_rows:
                 self.binned = BinnedNull(null, seed)
             if matrices:
@@ -125,7 +125,10 @@ class Statistic:
                 gram, shifts[place] = Gram.from_factor(factor), factor.shift.T
             grams.append(gram)
         storage: Storage
-        if null.n_rows <= DENSE_ROWS:
+        needs_whole = self.binned is None and self._usual_weights is None
+        if null.n_rows <= DENSE_ROWS or (
+            needs_whole and len(grams) * null.n_rows**2 <= _MOST_ENTRIES
+        ):
             storage = Dense(grams, null.probes, null.centres, whole)
         else:
             bins = (
@@ -137,18 +140,25 @@ class Statistic:
             shift[:, :, place] = values
         self.parts.append(_Part(null.form(storage), [n for n, _ in numbered], shift))
 
-    def _affords_rows(self, has_matrices: bool) -> bool:
-        """Whether a draw of the rows themselves costs far less than a pass."""
+    def _affords_rows(self, n_matrices: int) -> bool:
+        """Whether drawing the rows is cheap enough, for what bins would lose."""
         n, storages = self.null.n_rows, [part.form.storage for part in self.parts]
         rank = sum(s.features.shape[2] for s in storages if isinstance(s, Factored))
-        is_small = n <= _MOST_ROWS and n * rank <= _MOST_FEATURES
-        return is_small and (not has_matrices or self._usual_weights is not None)
+        if n > _MOST_ROWS or n * rank > _MOST_FEATURES:
+            return False
+        if not n_matrices or self._usual_weights is not None:
+            return True
+        if n_matrices * n * n <= _MOST_ENTRIES:
+            return self.null.n_carriers < 2 * N_BINS
+        # Each batch of draws then takes a pass over the kernel.
+        return self.null.n_carriers < N_BINS / 2 and n <= MAX_DENSE_ROWS
 
     @cached_property
     def _usual_weights(self) -> np.ndarray | None:
         """The weights that all but a few rows have in every draw, if there are such."""
         null = self.null
-        if not isinstance(null, PermutationNull) or null.basis is not None:
+        is_plain = isinstance(null, PermutationNull) and null.basis is None
+        if null.n_rows <= DENSE_ROWS or not is_plain:
             return None
         usual = np.median(null.weights, axis=1, keepdims=True)
         n_others = np.count_nonzero((null.weights != usual).any(axis=0))

@@ -10,7 +10,8 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
+from scipy import stats
+from scipy.special import gammaln, logsumexp, softmax
 
 from .._engine.caching import cached_property
 from .._engine.seeds import Stream, seed_sequence
@@ -81,6 +82,20 @@ class Arrangements(ABC):
         Under the null hypothesis the arrangements are exchangeable, in each block
         independently. So taking any one of them in each block gives an exact test. They
         are spread evenly over what a row can be, which keeps nearly all of the power.
+        """
+        raise NotImplementedError
+
+    def tilted(
+        self,
+        rows: np.ndarray,
+        heavy: np.ndarray,
+        tilt: float,
+        count: int,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, np.ndarray, float]:
+        """Draws, each ``exp(tilt·j)`` times as likely if j `rows` get a `heavy` value.
+
+        Both are masks. Also return each j, and the log of that factor's null mean.
         """
         raise NotImplementedError
 
@@ -213,6 +228,35 @@ class Shuffles(Arrangements):
         start[filled] = first
         return rings, np.stack([twice[start + turn[rings]] for turn in turns])
 
+    def tilted(
+        self,
+        rows: np.ndarray,
+        heavy: np.ndarray,
+        tilt: float,
+        count: int,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, np.ndarray, float]:
+        strata = self._cells[0]
+        keys, landed, log_mean = rng.random((count, self.n_rows)), np.zeros(count), 0.0
+        for stratum in np.unique(strata[heavy]):
+            inside = strata == stratum
+            n_heavy, own = np.sum(heavy & inside), np.flatnonzero(rows & inside)
+            j = np.arange(min(n_heavy, len(own)) + 1)
+            logs = stats.hypergeom.logpmf(j, inside.sum(), n_heavy, len(own)) + tilt * j
+            j = rng.choice(j, count, p=softmax(logs))
+            # The rows that get the heavy values are put first in their stratum.
+            for group, number in (
+                (own, j),
+                (np.flatnonzero(inside & ~rows), n_heavy - j),
+            ):
+                ranks = rng.permuted(np.tile(np.arange(len(group)), (count, 1)), axis=1)
+                keys[:, group] -= ranks < number[:, None]
+            landed, log_mean = landed + j, log_mean + logsumexp(logs)
+        draws = np.empty(keys.shape, self.dtype)
+        places = np.argsort(keys + 2 * strata, axis=1)
+        np.put_along_axis(draws, places, np.lexsort([~heavy, strata])[None], axis=1)
+        return draws, landed, log_mean
+
 
 def _placements(sizes: np.ndarray) -> np.ndarray:
     """All ways to deal positions out to consecutive groups of these sizes."""
@@ -289,6 +333,23 @@ class Classes(Arrangements):
         classes = self._at(bits + (steps - steps[0]) * np.uint32(2**32 // count))
         classes[0] = self.observed
         return rows, classes
+
+    def tilted(
+        self,
+        rows: np.ndarray,
+        heavy: np.ndarray,
+        tilt: float,
+        count: int,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, np.ndarray, float]:
+        """A row's heavy values are the classes that are unlikely for it."""
+        favoured = rows & (self.probabilities < 0.1)
+        chances = self.probabilities * np.exp(tilt * favoured)
+        means = chances.sum(axis=0)
+        law = Classes(self.observed, chances / means, int(rng.integers(2**31)))
+        draws = law.draw(range(count))
+        landed = favoured[draws, np.arange(self.n_rows)].sum(axis=1)
+        return draws, landed, np.log(means).sum()
 
 
 class Choices(Arrangements):

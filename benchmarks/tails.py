@@ -103,14 +103,14 @@ def maxima():
 
 
 def in_a_scan(rng, kernel, X, y):
-    # Copies of the set put the threshold far above its p-value.
-    sets = dict.fromkeys(range(65), range(X.shape[1]))
-    scan = FeatureSetScan(KernelAssociationTest(kernel), sets, min_size=1)
+    sets = {"tested": range(X.shape[1])} | {k: [X.shape[1] + k] for k in range(64)}
+    scan = FeatureSetScan(KernelAssociationTest(kernel), sets, min_size=1, alpha=0.5)
+    X = np.c_[X, rng.normal(size=(len(X), 64))]
     return scan.set_params(random_state=rng).fit(X, y).results_["pvalue"][0]
 
 
 def rough():
-    """The same cases in a scan, far below its threshold."""
+    """The same cases among 64 null sets, far below the threshold of 0.5 / 65."""
     header()
     for name, truth, *problem in reference_cases():
         report(name, truth, repeat(in_a_scan, SEEDS // 2, *problem))
@@ -125,15 +125,20 @@ def by_rows(rng, K, y, n_draws):
     sums, n = K.sum(axis=1), len(K)
     K -= (sums[:, None] + sums) / (n - 2) - sums.sum() / (n - 1) / (n - 2)
     np.fill_diagonal(K, 0)
-    K, z = K.astype("f"), (y - y.mean()).astype("f")
-    observed, hits, drawn = z @ K @ z, 0, 0
+    K, z = K.astype("f"), y.astype("f")
+
+    def forms(w):
+        if 0 < z.sum() == np.count_nonzero(z) < n / 10:
+            # The rows of K add up to zero, so only those of the rare class count.
+            cases = np.nonzero(w)[1].reshape(len(w), -1)
+            return K[cases[:, :, None], cases[:, None]].sum(axis=(1, 2))
+        return np.vecdot((w - z.mean()) @ K, w - z.mean())
+
+    observed, hits, drawn = forms(z[None])[0], 0, 0
     while drawn < n_draws and hits < 100:
-        w = rng.permuted(np.tile(z, (200, 1)), axis=1)
-        values = np.vecdot(w @ K, w)
-        hits, drawn = (
-            hits + np.sum(values >= observed - 1e-4 * values.std()),
-            drawn + 200,
-        )
+        values = forms(rng.permuted(np.tile(z, (200, 1)), axis=1))
+        hits += np.sum(values >= observed - 1e-4 * values.std())
+        drawn += 200
     return (1 + hits) / (1 + drawn)
 
 
@@ -159,8 +164,8 @@ def power():
     row("", "level", "default", "plain", "difference", "its error", width=40)
     kinds = ["balanced", "rare class", "skewed", "rare values and class"]
     for n, kind in itertools.product((600, 3000), kinds):
-        level, n_draws = (0.001, 9999) if "values" in kind else (0.05, 1999)
-        pvalues = repeat(both, 300 if n_draws * n > 1e7 else 1000, n, kind, n_draws)
+        level, n_draws = (0.001, 9999) if "values" in kind else (0.05, 999)
+        pvalues = repeat(both, 1000 if n < 1000 else 600, n, kind, n_draws)
         gains = np.diff((pvalues <= level)[:, ::-1] * 1.0)
         cells = level, *rate(pvalues, level), gains.mean(), 2 * stats.sem(gains[:, 0])
         row(f"N = {n:,}, {kind}", *cells, width=40)

@@ -78,7 +78,7 @@ class KernelDepth(OutlierMixin, KernelMixin):
             features = read_features(self, X, precomputed=is_precomputed(self.kernel))
             self.kernel_ = KernelResolver(features).resolve(kernel_of(self)).kernel()
             shares = np.full((features.n_rows, 1), 1 / features.n_rows)
-            self._embedding = Embedding.of(self.kernel_, features, shares)
+            self._embedding_ = Embedding.of(self.kernel_, features, shares)
             depths = to_host(self.score_samples(X))
             self.offset_ = float(np.quantile(depths, self.contamination))
         return self
@@ -97,7 +97,7 @@ class KernelDepth(OutlierMixin, KernelMixin):
             The mean of the kernel between each row and the fitted rows.
         """
         check_is_fitted(self)
-        return self._embedding(self, X)[:, 0]
+        return self._embedding_(self, X)[:, 0]
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """Return the depth less `offset_`, which is negative for outliers.

@@ -186,7 +186,7 @@ class MMDTwoSample(BaseResponseTest):
             more, a column for each group.
         """
         check_is_fitted(self)
-        values = self._embedding(self, X)
+        values = self._embedding_(self, X)
         return values[:, 0] if len(self.classes_) <= 2 else values
 
     def _problem(
@@ -230,7 +230,7 @@ class MMDTwoSample(BaseResponseTest):
         weights[units.all_rows()] = (contrast / units.all_sizes()[:, None])[
             units.labels()
         ]
-        self._embedding = Embedding.of(self.kernel_, fitted.features, weights)
+        self._embedding_ = Embedding.of(self.kernel_, fitted.features, weights)
 
 
 def _to_squared_mmd(design: Design) -> float:

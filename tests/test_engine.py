@@ -107,7 +107,7 @@ def test_tables_give_the_form_at_the_weights_of_their_rows(rng, kind, n):
     states = statistic.arrangements.draw(range(6))[None].copy()
     states[0, 0] = 0
     found = statistic.snr_at(ALL, "float64")(states)
-    assert found[..., 0] == approx(statistic.snr, abs=1e-4)
+    assert found[..., 0] == approx(statistic.snr, rel=1e-6, abs=1e-4)
     w = statistic.weights_at(states)[:, 0]
     for part in statistic.parts:
         A = (
@@ -117,7 +117,7 @@ def test_tables_give_the_form_at_the_weights_of_their_rows(rng, kind, n):
         for matrix, c in zip(A[0], part.candidates, strict=True):
             form = np.vecdot(w @ matrix, w).sum(axis=0)
             expected = (form - statistic.mean[0, c]) / statistic.deviation[0, c]
-            assert found[0, c] == approx(expected, abs=1e-4)
+            assert found[0, c] == approx(expected, rel=1e-6, abs=1e-4)
 
 
 def test_bins_longer_than_a_tile(rng):

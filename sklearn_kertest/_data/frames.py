@@ -16,10 +16,19 @@ Frame: TypeAlias = Any
 Labels: TypeAlias = Sequence[Hashable]
 
 
+def _is_plain(data: Frame) -> bool:
+    """Asking narwhals about such data would take a tenth of a small fit."""
+    return data is None or isinstance(data, np.ndarray | list)
+
+
+def _is_pandas(data: Frame) -> bool:
+    return not _is_plain(data) and is_pandas_like_dataframe(data)
+
+
 def _wrapped(data: Frame) -> "nw.DataFrame[Frame] | None":
-    if isinstance(data, np.ndarray | list):
+    if _is_plain(data):
         return None
-    if is_pandas_like_dataframe(data):
+    if _is_pandas(data):
         data = data.set_axis(list(map(str, range(data.shape[1]))), axis=1)
     frame = nw.from_native(data, pass_through=True)
     return frame if isinstance(frame, nw.DataFrame) else None
@@ -27,7 +36,7 @@ def _wrapped(data: Frame) -> "nw.DataFrame[Frame] | None":
 
 def column_labels(data: Frame) -> list[Hashable] | None:
     """The column names of a data frame, and None for anything else."""
-    if is_pandas_like_dataframe(data):
+    if _is_pandas(data):
         return data.columns.tolist()
     frame = _wrapped(data)
     return None if frame is None else list(frame.columns)
@@ -35,7 +44,7 @@ def column_labels(data: Frame) -> list[Hashable] | None:
 
 def library_of(data: Frame) -> nw.Implementation | None:
     """The library of a data frame, and None for anything else."""
-    if is_pandas_like_dataframe(data):
+    if _is_pandas(data):
         data = data.iloc[:0, :0]
     frame = _wrapped(data)
     return None if frame is None else frame.implementation
@@ -43,7 +52,7 @@ def library_of(data: Frame) -> nw.Implementation | None:
 
 def index_of(data: Frame) -> Frame:
     """The row labels of a frame or series that has some."""
-    labelled = is_pandas_like_dataframe(data) or is_pandas_like_series(data)
+    labelled = not _is_plain(data) and (_is_pandas(data) or is_pandas_like_series(data))
     return data.index if labelled else None
 
 
@@ -51,7 +60,9 @@ def series_of(data: Frame) -> "list[nw.Series[Frame]] | None":
     """The columns of a frame, a series by itself, and None for anything else."""
     if (frame := _wrapped(data)) is not None:
         return list(map(frame.get_column, frame.columns))
-    series = nw.from_native(data, allow_series=True, pass_through=True)
+    series = _is_plain(data) or nw.from_native(
+        data, allow_series=True, pass_through=True
+    )
     return [series] if isinstance(series, nw.Series) else None
 
 

@@ -33,7 +33,7 @@ class Tiled(Storage):
     Attributes
     ----------
     table : ndarray of shape (1, pairs of bins × pairs of patterns, n_candidates)
-        Half of what each pair of bins adds to ``w'K₀w``, to the precision of float32.
+        Half of what each pair of bins adds to ``w'K₀w / magnitude``, in float32.
     """
 
     def __init__(
@@ -138,6 +138,7 @@ class Tiled(Storage):
         self.products = products.take(places, axis=1)
         self.diagonal = diagonal.reshape(count, 1, -1).T.take(places, axis=0)
         self.magnitude = magnitude_of(self.squared_norm, self.diagonal[0])
+        table = np.multiply(table, 1 / self.magnitude[0], out=np.empty_like(table, "f"))
         self.table = table.reshape(1, table.size // count, count)
 
     def evaluator(self, sets: Index, dtype: str) -> Evaluator:

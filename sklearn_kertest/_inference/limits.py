@@ -28,9 +28,9 @@ def check_feasible(
     n_jobs: int | None = 1,
 ) -> None:
     """`widths` has the number of columns in each set."""
-    if not len(widths):
-        return
     units, response = problem.design.units, problem.design.response
+    if units.n_rows**2 * int(widths.sum()) * len(specs) < 10**7:
+        return
     n, widths, total = float(units.n_rows), widths.astype(float), 0.0
     has_response = response.values is not None or response.classes is not None
     n_columns = len(problem.design.nulls[0].weights) if n <= MAX_EXACT_ROWS else 1

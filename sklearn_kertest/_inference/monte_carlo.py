@@ -8,6 +8,7 @@ import numpy as np
 
 from .._engine.arrays import check_size
 from .._engine.tasks import progress
+from .._nulls.schemes import Null
 from .result import Request, Resamples, Result
 from .splitting import BOUND
 from .tails import chi_square_tail
@@ -28,8 +29,10 @@ class Resampler(ABC):
     ties: Ties
     #: The number of resamples by default, and in the first batch.
     n_resamples, first_batch = 9999, 256
-    #: How many draws enumerate the null distribution, and how many values it has.
-    n_arrangements = n_values = math.inf
+    #: How many draws enumerate the null distribution.
+    n_arrangements = math.inf
+    #: The null, if it says how many values the statistic can take.
+    null: Null | None = None
 
     @abstractmethod
     def excess(self, draws: range, sets: np.ndarray, exhaustive: bool) -> np.ndarray:
@@ -133,8 +136,12 @@ def monte_carlo(resampler: Resampler, result: Result, request: Request) -> Resul
     if (split := unreached & (tail < pvalue)).any():
         pvalue = np.where(split, tail, pvalue)
         result.method[split] = "splitting"
-    if adaptive:
-        pvalue = np.maximum(pvalue, 1 / resampler.n_values)
+    if (
+        adaptive
+        and resampler.null
+        and pvalue.min() * resampler.null.arrangements.count < 2
+    ):
+        pvalue = np.maximum(pvalue, 1 / resampler.null.n_values)
     result.method[pvalue == BOUND] = "bound"
     resamples = None
     if tally.kept is not None:

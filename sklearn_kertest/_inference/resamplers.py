@@ -25,7 +25,7 @@ class Maximum(Resampler):
 
     def __init__(self, statistic: Statistic, observed: np.ndarray, seed: int) -> None:
         self.statistic, self.observed, self.seed = statistic, observed, seed
-        self.name, self.n_values = statistic.null.name, statistic.null.n_values
+        self.name, self.null = statistic.null.name, statistic.null
         self.n_arrangements = statistic.arrangements.count
         self.ties = statistic.ties("float32")
         self._margin = statistic.ties("float64").margin(observed)
@@ -136,7 +136,7 @@ class Refits(Resampler):
         self.ties, self.n_jobs = statistic.ties("float32"), n_jobs
         self.first_batch = 10 * effective_n_jobs(n_jobs)
         if name == statistic.null.name:
-            self.n_values = statistic.null.n_values
+            self.null = statistic.null
 
     def largest_batch(self, n_sets: int) -> int:
         return self.first_batch

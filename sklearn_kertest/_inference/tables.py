@@ -83,7 +83,9 @@ class BinnedNull:
                     values[..., :-1] += squares.sum(axis=2) @ storage.spectra[sets].mT
                 else:
                     assert isinstance(storage, Tiled)
-                    values[..., :-1] += 2 * bins.look_up_pairs(storage.table, states)
+                    values[..., :-1] += (
+                        2 * magnitude * bins.look_up_pairs(storage.table, states)
+                    )
                 values[..., :-1] -= 2 * np.einsum(
                     "sdqk,sdqck->sdc",
                     lefts.reshape(*draws, n_columns, rank),

@@ -83,19 +83,15 @@ class Tiled(Storage):
         (n_pieces, length), n_bins = bins.rows.shape, len(bins.first_pieces)
         ordered = probes[:, bins.rows]
         products = np.zeros((count, *ordered.shape))
-        diagonal, self.squared_norm = (
-            np.zeros((count, n_pieces, length)),
-            np.zeros((1, count)),
-        )
+        diagonal = np.zeros((count, n_pieces, length))
+        self.squared_norm = np.zeros((1, count))
         table = np.zeros((n_bins * (n_bins + 1) // 2, size, size, count))
         dtype = "float32" if is_on_host(self._like) else "float64"
 
         def read(strip: list[slice]) -> list[np.ndarray]:
             top, n_later = strip[0], n_pieces - strip[0].start
-            sums, squares = (
-                np.zeros((count, len(probes), n_later, length)),
-                np.zeros(count),
-            )
+            sums = np.zeros((count, len(probes), n_later, length))
+            squares = np.zeros(count)
             cells = np.zeros((count, n_later, top.stop - top.start, size, size))
             left = bins.patterns(top, dtype)
             for side in strip:

@@ -98,4 +98,6 @@ def _sum_rows(table: np.ndarray, cells: np.ndarray, block: int) -> np.ndarray:
     rows, flat = cells + starts[..., None], table.reshape(-1, width)
     # In as many blocks at a time as stay in cache.
     steps = spans(0, len(rows), 2**17 // (rows[0].size * width))
-    return np.asarray(sum(flat.take(rows[s], 0, mode="clip").sum(0) for s in steps))
+    # In float64 whatever the table's type, or the rounding errors would add up.
+    parts = (flat.take(rows[s], 0, mode="clip").sum(0, dtype=float) for s in steps)
+    return np.asarray(sum(parts))

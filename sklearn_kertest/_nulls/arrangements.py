@@ -106,7 +106,7 @@ def _orders(n_orders: int, count: int, rng: np.random.Generator) -> np.ndarray:
     return np.ascontiguousarray(rng.permuted(every, axis=1, out=every).T)
 
 
-def _ranks_within(labels: np.ndarray) -> np.ndarray:
+def ranks_within(labels: np.ndarray) -> np.ndarray:
     """0, 1, ... along each run of sorted labels."""
     sizes = np.bincount(labels)
     return np.arange(len(labels)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
@@ -195,7 +195,7 @@ class Shuffles(Arrangements):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Pair up the rows of each stratum, and swap each pair."""
         order, strata = self._by_stratum(rng.permutation(self.n_rows))
-        odd = np.flatnonzero(_ranks_within(strata) & 1)
+        odd = np.flatnonzero(ranks_within(strata) & 1)
         pairs = np.stack([order[odd - 1], order[odd]])
         partners, turns = np.arange(self.n_rows), np.zeros(self.n_rows, int)
         partners[pairs], turns[pairs] = pairs[::-1], rng.permutation(len(odd))
@@ -214,14 +214,14 @@ class Shuffles(Arrangements):
         n_rings = np.where(evenly <= 1.15 * n_rings, evenly, n_rings)
         rings = np.empty(self.n_rows, int)
         rings[order] = (np.cumsum(n_rings) - n_rings)[strata] + (
-            _ranks_within(strata) % n_rings[strata]
+            ranks_within(strata) % n_rings[strata]
         )
         sizes, filled = np.bincount(rings), np.argsort(rings + rng.random(self.n_rows))
         turns = (_orders(len(sizes), count, rng) + rng.random(len(sizes))) / count
         turns = (turns * sizes).astype(int)
         turns = (turns - turns[0]) % sizes
         # With each ring written out twice, a rotation is an offset.
-        ring, place = rings[filled], _ranks_within(rings[filled])
+        ring, place = rings[filled], ranks_within(rings[filled])
         first = 2 * (np.cumsum(sizes) - sizes)[ring] + place
         twice, start = np.empty(2 * self.n_rows, self.dtype), np.empty_like(first)
         twice[first] = twice[first + sizes[ring]] = filled

@@ -10,6 +10,7 @@ from .._data.columns import read_labels
 from .._data.features import Features
 from .._engine.arrays import standardised, to_host
 from .._engine.seeds import Stream, generator
+from .arrangements import ranks_within
 from .design import Design, Note
 from .responses import LinearResponse, LogisticResponse, Response, Scheme
 from .serial import autocorrelations, is_autocorrelated, separated_blocks
@@ -131,7 +132,7 @@ def _with_usable_sizes(
     labels[clusters.all_rows()] = clusters.labels()
     shuffled = generator(settings.seed, Stream.THINNING).permutation(len(labels))
     rows = Units.labelled(labels[shuffled], shuffled).all_rows()
-    rows = rows[np.arange(len(rows)) - np.repeat(np.cumsum(sizes) - sizes, sizes) < cap]
+    rows = rows[ranks_within(labels[rows]) < cap]
     note = Note(
         f"The clusters differ in size and {why}, so each was cut to at most {cap} "
         f"random row(s): {len(rows):,} of {len(labels):,} rows are tested.",

@@ -13,14 +13,10 @@ from ._matrices import KernelLike, unit_scaler
 from ._nulls.choice import FitTarget, Settings, choose_design
 from ._nulls.design import Design
 from ._nulls.units import check_enough
+from ._stein.bounds import Bounds, read_bounds
+from ._stein.families import Distribution, is_family, simulate_member
 from ._stein.matrices import stein_matrix
-from ._stein.targets import (
-    Distribution,
-    describe_target,
-    is_mixture,
-    read_gradients,
-    simulate_mixture,
-)
+from ._stein.targets import describe_target, read_gradients
 from ._validation import Seed
 from .distributions import Measure
 from .kernels import IMQ
@@ -50,22 +46,30 @@ class KSDGoodnessOfFit(BaseKernelTest):
         - A function that maps X, as an array, to the gradients of the log density.
         - A frozen SciPy distribution: `multivariate_normal`, `multivariate_t`, or any
           continuous univariate one, whose normal scores are tested.
-        - A :class:`~sklearn.mixture.GaussianMixture`, for the family: it is fitted to
-          X, and refitted to each sample of a parametric bootstrap. Wrap a fixed
-          mixture in :class:`~sklearn.frozen.FrozenEstimator`. A family's `reg_covar`
-          counts in units of the smallest variance of a column.
+        - A family, which is fitted to X, and refitted to each sample of a parametric
+          bootstrap: an unfrozen `multivariate_normal`; an unfrozen univariate
+          distribution such as `gamma`, with parameters of its own in each column; or a
+          :class:`~sklearn.mixture.GaussianMixture`, whose `reg_covar` counts in units
+          of the smallest variance of a column.
+        - A fitted mixture in a :class:`~sklearn.frozen.FrozenEstimator`.
         - A measure on curves from :mod:`sklearn_kertest.distributions`.
     kernel : kernel, default=None
         `Gaussian`, `IMQ` or another `RadialKernel`, with any linear transform; or
         scikit-learn's `RBF` or `RationalQuadratic`. None is `IMQ` of median length
         scale, on columns divided by their standard deviation, or in L² under a measure
         on curves.
+    bounds : "auto" or array-like of shape (2,) or (n_features, 2), default="auto"
+        Where the target ends or is truncated: a (lower, upper) pair for all columns, or
+        one for each, with None or infinity for an open end. The kernel sees a bounded
+        column on a log or logit scale. For a target given by gradients, "auto" bounds
+        an edge that the rows crowd against, if just beyond it the gradient fails or
+        does not point back. A truncated density needs its bounds given.
     method : {"auto", "wild", "pearson3"}, default="auto"
         "auto" resamples until the p-value is settled, and goes beyond the last
         resample by splitting. "wild" draws exactly `n_resamples`. "pearson3" uses the
         first three moments under random signs.
     n_resamples : int, default=None
-        None is 9,999, or 199 for a family of mixtures.
+        None is 9,999, or 199 for a family.
     serial : "auto" or bool, default="auto"
         Whether the rows are a Markov chain, which is then tested in separated blocks.
         "auto" checks for autocorrelation, unless `fit` gets `clusters`.
@@ -97,6 +101,9 @@ class KSDGoodnessOfFit(BaseKernelTest):
         The kernel, with a number for its length scale and its transform frozen.
     distribution_ : object
         The target; for a family, its fitted member, frozen.
+    bounds_ : ndarray of shape (`n_features_in_`, 2)
+        The lower and upper bound of each column, infinite where none was given or
+        inferred. An inferred bound lies at the most extreme row that was tested.
     serial_ : bool
         Whether the rows were treated as a chain.
     null_distribution_ : ndarray of shape (n_draws,)
@@ -130,6 +137,7 @@ class KSDGoodnessOfFit(BaseKernelTest):
     _title = "Kernel Stein discrepancy test"
     _hypothesis = "the rows come from the target distribution"
     _statistic_name = "Squared KSD"
+    _bounds: Bounds
 
     __metadata_request__fit, __metadata_request__score = metadata_requests(
         "gradients", "clusters"
@@ -140,6 +148,7 @@ class KSDGoodnessOfFit(BaseKernelTest):
         distribution: Distribution = None,
         kernel: KernelLike = None,
         *,
+        bounds: str | ArrayLike = "auto",
         method: str = "auto",
         n_resamples: int | None = None,
         serial: str | bool = "auto",
@@ -150,6 +159,7 @@ class KSDGoodnessOfFit(BaseKernelTest):
     ) -> None:
         self.distribution = distribution
         self.kernel = kernel
+        self.bounds = bounds
         self.method = method
         self.n_resamples = n_resamples
         self.serial = serial
@@ -226,12 +236,12 @@ class KSDGoodnessOfFit(BaseKernelTest):
         check_enough(X.n_rows, "sample")
         X.check_finite()
         gradients = read_gradients(gradients, self.distribution, X)
-        is_family = is_mixture(self.distribution)
+        bounds, refits = read_bounds(self.bounds, X), is_family(self.distribution)
         is_default = self.distribution is None and gradients is None
-        target = FitTarget(self.serial, is_family, is_default)
+        target = FitTarget(self.serial, refits, is_default)
         design = choose_design(X, target, settings, clusters)
-        matrix = partial(stein_matrix, self.distribution, gradients)
-        simulate = simulate_mixture if is_family else None
+        matrix = partial(stein_matrix, self.distribution, gradients, bounds)
+        simulate = simulate_member if refits else None
         return Problem(design, matrix, _one_over_pairs_of_units, simulate)
 
     def _default_kernel(self) -> IMQ:
@@ -247,20 +257,31 @@ class KSDGoodnessOfFit(BaseKernelTest):
             raise ValueError(
                 f'serial must be "auto", True or False; got {self.serial!r}.'
             )
-        if is_mixture(self.distribution) and self.method == "pearson3":
+        refits = is_family(self.distribution)
+        if refits and self.method == "pearson3":
             raise ValueError(
-                'method="pearson3" ignores that the mixture is fitted to X, and would '
-                'never reject. Use method="auto", or a FrozenEstimator for a fixed '
-                "mixture."
+                'method="pearson3" ignores that the family is fitted to X, and would '
+                'never reject. Use method="auto", or freeze a member that is fixed.'
+            )
+        is_given = not isinstance(self.bounds, str | Bounds)
+        if is_given and (refits or isinstance(self.distribution, Measure)):
+            raise ValueError(
+                "bounds cannot truncate a family or a measure on curves. Leave it at "
+                '"auto", or give one fixed density as distribution.'
             )
 
     def _resolved_params(self) -> dict[str, object]:
         resolved = {"distribution": self.distribution_, "serial": self.serial_}
+        resolved["bounds"] = self._bounds
         return super()._resolved_params() | resolved
 
     def _setting_rows(self) -> list[tuple[str, str]]:
         has_gradients = "gradients" in self._required
-        return [("Target", describe_target(self.distribution, has_gradients))]
+        rows = [("Target", describe_target(self.distribution, has_gradients))]
+        if len(self._bounds.columns):
+            names = getattr(self, "feature_names_in_", None)
+            rows.append(("Bounds", self._bounds.describe(names)))
+        return rows
 
 
 def _one_over_pairs_of_units(design: Design) -> float:

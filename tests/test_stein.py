@@ -5,6 +5,7 @@ import oracles
 import pytest
 from pytest import approx
 from scipy import stats
+from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.frozen import FrozenEstimator
 from sklearn.gaussian_process.kernels import RBF, Matern, RationalQuadratic
@@ -74,10 +75,9 @@ def test_mean_is_zero_under_the_target(rng, kernel):
 def test_default_kernel_rescales_the_gradients(rng):
     X = rng.normal(size=(30, 2)) * [0.01, 50]
     gradients, scale = rng.normal(size=(30, 2)) / [0.01, 50], X.std(axis=0)
-    expected = KSDGoodnessOfFit(kernel=IMQ()).fit(
-        X / scale, gradients=gradients * scale
-    )
-    found = KSDGoodnessOfFit().fit(X, gradients=gradients)
+    test = KSDGoodnessOfFit(bounds=(None, None))
+    found = clone(test).fit(X, gradients=gradients)
+    expected = test.set_params(kernel=IMQ()).fit(X / scale, gradients=gradients * scale)
     assert found.statistic_ == approx(expected.statistic_)
 
 
@@ -96,7 +96,8 @@ def test_gradients_against_the_log_density(rng, target, log_density):
     gradients = np.column_stack(
         [(f(X + e) - f(X - e)) / 2e-6 for e in 1e-6 * np.eye(2)]
     )
-    expected = KSDGoodnessOfFit().fit(X, gradients=gradients).statistic_
+    test = KSDGoodnessOfFit(bounds=(None, None))
+    expected = test.fit(X, gradients=gradients).statistic_
     assert KSDGoodnessOfFit(target).fit(X).statistic_ == approx(expected, rel=1e-5)
 
 
@@ -118,7 +119,7 @@ def test_random_frequencies_converge_to_the_exact_statistic(rng, kernel):
 
 
 @pytest.mark.parametrize(
-    "target", [stats.poisson(3), stats.gamma, stats.dirichlet([1, 1]), "norm"]
+    "target", [stats.poisson(3), stats.multivariate_t, stats.dirichlet([1, 1]), "norm"]
 )
 def test_unsupported_targets_are_refused(rng, target):
     with pytest.raises(ValueError, match="not supported"):

@@ -24,12 +24,15 @@ from .._matrices import (
 )
 from ..distributions import Measure
 from ..kernels import Gaussian, RadialKernel, _RationalQuadratic
-from .targets import Distribution, Target, evaluate_target
+from .bounds import Bounds
+from .families import Distribution
+from .targets import Target, evaluate_target
 
 
 def stein_matrix(
     distribution: Distribution,
     gradients: Array | None,
+    bounds: Bounds | None,
     spec: KernelSpec,
     resolver: KernelResolver,
     problem: Problem,
@@ -39,7 +42,9 @@ def stein_matrix(
 
     def evaluate() -> _SteinResolver:
         given = None if gradients is None else take(gradients, units.all_rows())
-        target = evaluate_target(distribution, resolver.features, given, seed)
+        target = evaluate_target(
+            distribution, resolver.features, given, bounds, problem.design
+        )
         return _SteinResolver(target, resolver.whole)
 
     stein = resolver.whole.once(resolver, evaluate)
@@ -59,7 +64,12 @@ def stein_matrix(
             )
     except NotImplementedError as error:
         raise ValueError(f"{error} This Stein test needs them.") from None
-    fitted = {"distribution_": stein.target.distribution, "serial_": units.in_series}
+    fitted = {
+        "distribution_": stein.target.distribution,
+        "bounds_": stein.target.bounds.limits,
+        "_bounds": stein.target.bounds,
+        "serial_": units.in_series,
+    }
     return ResolvedKernel(gram, kernel, fitted)
 
 

@@ -1,25 +1,21 @@
 """What a goodness-of-fit test needs of each kind of target distribution."""
 
-from copy import copy
 from dataclasses import dataclass
-from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import linalg, special, stats
-from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import validate_data
 
 from .._data.features import Features, as_matrix, is_finite
 from .._data.frames import Frame, column_labels, select_columns
 from .._data.grid import grid_from_names
-from .._engine.arrays import Array, on_host, to_device, to_host
-from .._engine.seeds import Stream, child_seed
-from .._matrices import Attributes
+from .._engine.arrays import Array, is_on_device, to_device, to_host
+from .._nulls.design import Design
 from ..distributions import Measure
-
-#: Whatever the test takes as its `distribution`.
-Distribution: TypeAlias = Any
+from .bounds import Bounds, unconstrained
+from .edges import infer_bounds
+from .families import Distribution, cholesky, fit_member, is_family, is_mixture
 
 
 @dataclass(frozen=True)
@@ -34,92 +30,91 @@ class Target:
         Minus the gradient of the log density, or its analogue for a measure on curves.
     distribution : object
         The distribution, fitted and frozen if it was a family.
+    bounds : Bounds
+        Where they are finite, the rows and the score are on an unconstrained scale.
     """
 
     features: Features
     negative_score: Array
     distribution: Distribution
-
-
-def is_mixture(distribution: Distribution) -> bool:
-    if not hasattr(distribution, "covariance_type"):
-        return False
-    from sklearn.mixture import GaussianMixture  # Slow to import.
-
-    return isinstance(distribution, GaussianMixture)
+    bounds: Bounds
 
 
 def evaluate_target(
-    distribution: Distribution, features: Features, gradients: Array | None, seed: int
+    distribution: Distribution,
+    features: Features,
+    gradients: Array | None,
+    bounds: Bounds | None,
+    design: Design,
 ) -> Target:
+    """The target at the rows of the design. Bounds that are None are inferred."""
     features.check_finite()
     X = features.dense_matrix()
-    features = features.with_matrix(X)
-    if gradients is not None:
-        return Target(features, -gradients, None)
-    if distribution is None:
-        return Target(features, X, None)
-    if is_mixture(distribution):
-        mixture = clone(distribution)
-        if mixture.random_state is None:
-            mixture.set_params(random_state=seed)
-        # reg_covar is in X's units, and would swamp the variance of small numbers.
-        variances = to_host(X).var(axis=0)
-        unit = variances[variances > 0].min() if variances.any() else 1.0
-        mixture.set_params(reg_covar=mixture.reg_covar * unit)
-        with on_host():
-            distribution = FrozenEstimator(mixture.fit(to_host(X)))
+    features, function = features.with_matrix(X), None
+    if was_fitted := is_family(distribution):
+        distribution = fit_member(distribution, to_host(X), design.seed)
 
-    if isinstance(distribution, Measure):
-        pull = _measure_pull(distribution, features)
-    elif is_mixture(getattr(distribution, "estimator", None)):
-        pull = _mixture_pull(distribution.estimator, features)
-    elif (family := _scipy_name(distribution)) in (
-        "multivariate_normal",
-        "multivariate_t",
-    ):
-        pull = _elliptical_pull(distribution, family, to_host(X))
-    elif _is_continuous_univariate(distribution):
-        # The test needs a smooth density that vanishes at its ends, as the scores have.
-        pull = _normal_scores(distribution, to_host(X))
-        features = features.with_matrix(to_device(pull, X))
-    elif callable(distribution) and family is None:
+    if _is_gradient_function(distribution):
         given = distribution(X * 1.0)
         gradients = _check_gradients(given, features, "The gradient function's output")
-        return Target(features, -gradients, distribution)
-    else:
-        raise ValueError(
-            f"distribution={distribution!r} is not supported. Give a frozen continuous "
-            "univariate SciPy distribution such as norm(0, 1), a frozen "
-            "multivariate_normal or multivariate_t, a GaussianMixture, a measure on "
-            "curves, or a function that maps X to the gradients of the log density."
+
+        def function(rows: np.ndarray) -> np.ndarray:
+            found = distribution(to_device(rows, X))
+            return to_host(found) if is_on_device(found) else np.asarray(found)
+
+    if bounds is None and gradients is not None:
+        bounds = infer_bounds(
+            to_host(X), to_host(gradients), function, design.units.count
         )
-    return Target(features, to_device(pull, X), distribution)
+    bounds = bounds or Bounds.none(X.shape[1])
+    limits = bounds.limits
+
+    if gradients is not None:
+        pull = -gradients
+    elif _is_continuous_univariate(distribution):
+        # The test needs a smooth density that vanishes at its ends, as the scores have.
+        scores = _normal_scores(distribution, to_host(X), was_fitted)
+        if len(bounds.columns):
+            limits = _limits_of_scores(distribution, limits)
+        X = pull = to_device(scores, X)
+    else:
+        pull = (
+            X if distribution is None else to_device(_pull(distribution, features), X)
+        )
+
+    if len(columns := Bounds(limits).columns):
+        rows, pull = to_host(X).copy(), to_host(pull).copy()
+        rows[:, columns], pull[:, columns] = unconstrained(
+            rows[:, columns], pull[:, columns], limits[columns]
+        )
+        X, pull = to_device(rows, X), to_device(pull, X)
+    return Target(features.with_matrix(X), pull, distribution, bounds)
 
 
-def simulate_mixture(
-    features: Features, fitted: Attributes, seed: int, draw: int
-) -> Features:
-    """As many rows from the fitted member of a family."""
-    frozen: Distribution = fitted["distribution_"]
-    seed = child_seed(seed, Stream.REFITS, draw)
-    mixture = copy(frozen.estimator).set_params(random_state=seed)
-    with on_host():
-        rows = mixture.sample(features.n_rows)[0]
-    # They come sorted by component, and the design may use only some of them.
-    rows = np.random.default_rng(seed).permutation(rows)
-    return features.with_matrix(to_device(rows, features.values))
+def _pull(distribution: Distribution, features: Features) -> np.ndarray:
+    if isinstance(distribution, Measure):
+        return _measure_pull(distribution, features)
+    if is_mixture(getattr(distribution, "estimator", None)):
+        return _mixture_pull(distribution.estimator, features)
+    if _scipy_name(distribution) in ("multivariate_normal", "multivariate_t"):
+        return _elliptical_pull(distribution, to_host(features.matrix()))
+    raise ValueError(
+        f"distribution={distribution!r} is not supported. Give a continuous univariate "
+        "SciPy distribution such as norm(0, 1) or its family norm, "
+        "multivariate_normal, a frozen multivariate_t, a GaussianMixture, a measure on "
+        "curves, or a function that maps X to the gradients of the log density."
+    )
 
 
 def describe_target(distribution: Distribution, has_gradients: bool) -> str:
     if distribution is None:
         return "given by its gradients" if has_gradients else "standard normal"
-    if is_mixture(distribution) and distribution.n_components == 1:
-        return "any normal distribution, fitted to the rows"
-    if is_mixture(distribution):
-        return (
-            f"any mixture of {distribution.n_components} Gaussians, fitted to the rows"
-        )
+    if is_family(distribution):
+        size = getattr(distribution, "n_components", 1)
+        kind = "normal distribution" if size == 1 else f"mixture of {size} Gaussians"
+        if isinstance(distribution, stats.rv_continuous):
+            kind = f"{distribution.name} distribution in each column"
+        return f"any {kind}, fitted to the rows"
     if isinstance(distribution, FrozenEstimator):
         return f"a fixed mixture of {distribution.n_components} Gaussians"
     if hasattr(distribution, "dist"):
@@ -179,14 +174,20 @@ def _scipy_name(distribution: Distribution) -> str | None:
     return type(distribution).__name__.removesuffix("_frozen")
 
 
+def _is_gradient_function(distribution: Distribution) -> bool:
+    # SciPy's families and classes can be called too.
+    is_law = isinstance(distribution, stats.rv_continuous | type)
+    return callable(distribution) and not (is_law or _scipy_name(distribution))
+
+
 def _is_continuous_univariate(distribution: Distribution) -> bool:
-    if isinstance(distribution, stats.rv_continuous):
-        return distribution.numargs == 0
-    if isinstance(getattr(distribution, "dist", None), stats.rv_continuous):
+    if isinstance(getattr(distribution, "dist", distribution), stats.rv_continuous):
         return True
     # The newer classes, such as stats.Normal, have no public base class.
     bases = {base.__name__ for base in type(distribution).__mro__}
-    return hasattr(distribution, "logccdf") and "DiscreteDistribution" not in bases
+    return (
+        hasattr(type(distribution), "logccdf") and "DiscreteDistribution" not in bases
+    )
 
 
 def _check_dimension(dimension: int, X: np.ndarray) -> None:
@@ -196,13 +197,18 @@ def _check_dimension(dimension: int, X: np.ndarray) -> None:
         )
 
 
-def _normal_scores(distribution: Distribution, X: np.ndarray) -> np.ndarray:
+def _normal_scores(
+    distribution: Distribution, X: np.ndarray, was_fitted: bool = False
+) -> np.ndarray:
     """``Φ⁻¹(F(x))``, which is standard normal where x follows F."""
     low, high = distribution.support()
     if np.isnan(low).any():
         raise ValueError("distribution has invalid parameters: its support is NaN.")
     if np.size(low) > 1:
         _check_dimension(np.size(low), X)
+    if was_fitted:
+        # A fit may put an end of the support at the last row, give or take rounding.
+        X = X.clip(low, high)
     if np.any(outside := (low > X) | (high < X)):
         row, column = np.argwhere(outside)[0]
         raise ValueError(
@@ -221,21 +227,21 @@ def _normal_scores(distribution: Distribution, X: np.ndarray) -> np.ndarray:
     return np.where(below < above, scores, -scores)
 
 
-def _elliptical_pull(
-    distribution: Distribution, family: str, X: np.ndarray
-) -> np.ndarray:
+def _limits_of_scores(distribution: Distribution, limits: np.ndarray) -> np.ndarray:
+    low, high = distribution.support()
+    cuts = (low < limits.T) & (high > limits.T)
+    scores = _normal_scores(distribution, limits.T.clip(low, high))
+    return np.where(cuts.T, scores.T, Bounds.none(len(limits)).limits)
+
+
+def _elliptical_pull(distribution: Distribution, X: np.ndarray) -> np.ndarray:
     _check_dimension(distribution.dim, X)
     is_t = hasattr(distribution, "df")
     centre = distribution.loc if is_t else distribution.mean
     scatter = distribution.shape if is_t else distribution.cov
+    root = cholesky(scatter, "The matrix of distribution")
     deviations = X - centre
-    try:
-        pull = linalg.cho_solve(linalg.cho_factor(scatter), deviations.T).T
-    except linalg.LinAlgError:
-        raise ValueError(
-            f"distribution is a singular {family}, which has no density. Drop the "
-            "columns that the others determine."
-        ) from None
+    pull = linalg.cho_solve((root, True), deviations.T).T
     if is_t and np.isfinite(distribution.df):
         distances = np.vecdot(pull, deviations)[:, None]
         pull *= (distribution.df + distribution.dim) / (distribution.df + distances)

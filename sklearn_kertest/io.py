@@ -9,6 +9,9 @@ from pathlib import Path
 
 __all__ = ["read_gmt"]
 
+#: The cells of each line, by its number.
+_Rows = dict[int, list[str]]
+
 _LAYOUT = (
     "Each line of a GMT file holds a name, a description and the genes, all "
     "separated by tabs. Save the file as tab-delimited text."
@@ -16,6 +19,14 @@ _LAYOUT = (
 _SEPARATORS = {",": "commas", ";": "semicolons", "|": "vertical bars", " ": "spaces"}
 # A cell in well-formed spreadsheet quotes, or else anything up to the next tab.
 _CELL = re.compile(r'\t *(?:"((?:[^"]|"")*)" *(?=\t|$)|([^\t]*))')
+# Enrichr writes "TP53,1.0". A name such as "fructose 1,6" has no decimal point.
+_DECIMAL_WEIGHT = re.compile(r"(?<=.), ?[-+]?\d+\.\d+(e[-+]?\d+)?$", re.IGNORECASE)
+_WHOLE_WEIGHT = re.compile(r"(?<=.), ?[-+]?\d+$")
+_HEADER = re.compile(
+    r"(gene.?set|set|pathway|term|name|id)(.?name|.?id)?\t([^\t]*\t)?"
+    r"(gene|member|symbol)",
+    re.IGNORECASE,
+)
 
 
 def read_gmt(path: str | os.PathLike[str]) -> dict[str, list[str]]:
@@ -24,7 +35,9 @@ def read_gmt(path: str | os.PathLike[str]) -> dict[str, list[str]]:
     Each line holds a name, a description and the genes, separated by tabs. The
     description may be empty, and is not returned. Blank lines, comments (lines that
     start with ``#`` and have no tab), empty cells, and spaces or spreadsheet quotes
-    around a cell are ignored.
+    around a cell are ignored. So are a title and a header above the first set, and
+    Enrichr's weights, as in ``TP53,1.0``. A file may lack the descriptions if its
+    second cells are clearly genes, since other sets list them.
 
     Parameters
     ----------
@@ -41,8 +54,8 @@ def read_gmt(path: str | os.PathLike[str]) -> dict[str, list[str]]:
     Raises
     ------
     ValueError
-        If the file is not UTF-8 text, is not separated by tabs, or has a set
-        without a name.
+        If the file is not UTF-8 text, is not separated by tabs, has a set without a
+        name, or has second cells that could be descriptions as well as genes.
 
     Examples
     --------
@@ -66,12 +79,16 @@ def read_gmt(path: str | os.PathLike[str]) -> dict[str, list[str]]:
         for number, line in enumerate(_read_text(path).split("\n"), start=1)
         if "\t" in line or not line.startswith("#")
     }
-    rows = {number: cells for number, cells in rows.items() if any(cells)}
+    rows = _without_heading({n: cells for n, cells in rows.items() if any(cells)})
+    rows = _without_weights(rows, _DECIMAL_WEIGHT)
     _check_rows(rows, path)
+    if all(_WHOLE_WEIGHT.search(gene) for gene in _genes(rows)):
+        rows = _without_weights(rows, _WHOLE_WEIGHT)
+    first = 2 if _has_descriptions(rows, path) else 1
 
     names = _unique_names([cells[0] for cells in rows.values()], path)
     return {
-        name: [gene for gene in dict.fromkeys(cells[2:]) if gene]
+        name: [gene for gene in dict.fromkeys(cells[first:]) if gene]
         for name, cells in zip(names, rows.values(), strict=True)
     }
 
@@ -80,7 +97,7 @@ def _read_text(path: Path) -> str:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
-            return file.read()
+            text = file.read()
     except UnicodeDecodeError as error:
         raise ValueError(
             f"path '{path}' is not UTF-8 text ({error}). Save it as tab-delimited "
@@ -91,6 +108,13 @@ def _read_text(path: Path) -> str:
             f"path '{path}' is not a complete gzip file ({error}). Fetch it again "
             "or, if it is plain text, take '.gz' off its name."
         ) from error
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ValueError(
+            f"path '{path}' is not UTF-8 text: line {line} has a NUL character, as "
+            "UTF-16 and damaged files do. Save it as tab-delimited UTF-8 text."
+        )
+    return text.replace("\xa0", " ")
 
 
 def _split_cells(line: str) -> list[str]:
@@ -102,7 +126,74 @@ def _split_cells(line: str) -> list[str]:
     ]
 
 
-def _check_rows(rows: dict[int, list[str]], path: Path) -> None:
+def _genes(rows: _Rows) -> set[str]:
+    return {gene for cells in rows.values() for gene in cells[2:]} - {""}
+
+
+def _without_weights(rows: _Rows, weight: re.Pattern[str]) -> _Rows:
+    return {
+        number: [name, *(weight.sub("", c) if "," in c else c for c in cells)]
+        for number, (name, *cells) in rows.items()
+    }
+
+
+def _without_heading(rows: _Rows) -> _Rows:
+    """The rows from the first set on."""
+    genes, remaining = _genes(rows), dict(rows)
+    for number, cells in rows.items():
+        # A line that ends in a gene is a set with the wrong separator.
+        last_word = re.split("[,;| ]", cells[0])[-1]
+        is_title = not any(cells[1:]) and last_word not in genes
+        if not (is_title or _HEADER.match("\t".join(cells))):
+            return remaining
+        del remaining[number]
+    return rows
+
+
+def _has_descriptions(rows: _Rows, path: Path) -> bool:
+    """Whether the second cells are descriptions, and not each set's first gene."""
+    genes = _genes(rows)
+    seconds = {n: cells[1] for n, cells in rows.items() if any(cells[1:])}
+    # A description may be a placeholder, or repeat the name of a set of targets.
+    telling = {
+        cell
+        for number, cell in seconds.items()
+        if cell.upper() not in ("NA", "NULL", "NONE") and cell not in rows[number][0]
+    }
+    if not genes or 2 * len(telling) <= len(set(seconds.values())):
+        return True
+    if "" not in seconds.values():
+        # Counts and serial numbers meet numeric identifiers by chance.
+        if 3 * sum(not cell.isdigit() for cell in telling & genes) > len(telling):
+            return False
+        if _look_alike(telling, genes):
+            number, cell = next(item for item in seconds.items() if item[1] in telling)
+            raise ValueError(
+                f"path '{path}': the second cells, such as {cell!r} in line {number}, "
+                "look like genes, but stand where the description belongs. If they are "
+                "genes, insert an empty column before them. If not, empty them."
+            )
+    return True
+
+
+def _look_alike(cells: set[str], genes: set[str]) -> bool:
+    """Whether cells are written as the genes are."""
+
+    def patterns(names: set[str]) -> set[str]:
+        return {re.sub(r"\d+", "0", name) for name in names}
+
+    own, known = patterns(cells), patterns(genes)
+    if own <= known:
+        return True
+    # Accession numbers share one pattern, and symbols only their case.
+    return len(own) > 1 and any(
+        all(re.fullmatch(symbol, cell) for cell in own - known)
+        and 2 * sum(bool(re.fullmatch(symbol, gene)) for gene in known) > len(known)
+        for symbol in (r"[A-Z][A-Z0-9-]+(orf0)?", r"[A-Z][a-z0-9-]+")
+    )
+
+
+def _check_rows(rows: _Rows, path: Path) -> None:
     """Refuse the layouts that would otherwise be read as the wrong sets."""
     if not rows:
         raise ValueError(f"path '{path}' holds no gene sets. {_LAYOUT}")

@@ -35,6 +35,7 @@ def read(content, name="sets.gmt"):
                 ("blank lines", "\n", "\n\n \t\t\n"),
                 ("padding", "\n", "\t\t\t\n"),
                 ("spaces", "\t", "\xa0 \t "),
+                ("no-break space", ", ", ",\xa0"),
                 ("empty description", "about", ""),
                 ("name alone", "EMPTY\tabout", "EMPTY"),
                 ("empty cell", "JUNB", "JUNB\t"),
@@ -131,3 +132,64 @@ def test_file_saved_by_a_spreadsheet(shared):
 )
 def test_published_collections(shared, name, n_sets):
     assert len(read_gmt(shared / f"data/genes/{name}.gmt")) == n_sets
+
+
+SYMBOLS = {"A": ["TP53", "MYC", "JUN"], "B": ["MYC", "EGFR", "TP53"], "C": ["JUN"]}
+
+
+def lines(sets, description=("",), weight=""):
+    return "\n".join(
+        "\t".join([name, *description, *(gene + weight for gene in genes)])
+        for name, genes in sets.items()
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(lines(SYMBOLS, weight=weight) for weight in (",1.0", ",-2.5e-3", ",1")),
+        lines(SYMBOLS, description=()),
+        lines(SYMBOLS, description=(), weight=",1.0"),
+        *(lines(SYMBOLS, [text]) for text in ("NA", "WP12", "GO:01", "Some text")),
+        *(
+            f"{heading}\n{lines(SYMBOLS)}"
+            for heading in (
+                "Pathways",
+                "Our pathways, May 2024\t\t\t\n\t\t\t\nSecond draft",
+                "Pathways\nName\tDescription\tGenes",
+                "set_name\tsource\tgene1\tgene2",
+            )
+        ),
+    ],
+)
+def test_weights_headings_and_missing_descriptions(text):
+    assert read(text) == SYMBOLS
+
+
+def test_commas_in_the_names_of_metabolites_stay():
+    sets = {"A": ["fructose 1,6", "PI(3,4,5)P3", "1,2-diol"], "B": ["2,3"]}
+    assert read(lines(sets)) == read(lines(sets, weight=",1.0")) == sets
+
+
+def test_a_description_may_repeat_the_gene_in_the_name():
+    text = "MYC_targets\tMYC\tJUN\tTP53\nJUN_targets\tJUN\tMYC\tEGFR"
+    assert read(text) == {
+        "MYC_targets": ["JUN", "TP53"],
+        "JUN_targets": ["MYC", "EGFR"],
+    }
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        ("A\tTP53\tMYC\tJUN\nB\tEGFR\tKRAS", "'TP53' in line 1, look like genes"),
+        ("A\t7157\t4609\t1\nB\t1\t3845", "'7157' in line 1, look like genes"),
+        ("A\tx\t7157,4609", "separated by commas"),
+        ("D,x,MYC,JUN\n" + lines(SYMBOLS), "line 1 .* separated by commas"),
+        ("A\t\tg1\nB\t\tg\0", "line 2 has a NUL"),
+        (lines(SYMBOLS).encode("utf-16-le"), "line 1 has a NUL"),
+    ],
+)
+def test_ambiguous_or_damaged_text(text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text)

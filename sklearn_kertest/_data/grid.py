@@ -1,7 +1,11 @@
 """The points at which curves are observed, and integration over them."""
 
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
+from datetime import date, datetime, timedelta
+from itertools import chain
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,24 +14,72 @@ from numpy.typing import ArrayLike
 def grid_from_names(names: Iterable[Hashable] | None) -> np.ndarray | None:
     """Column labels as grid points, unchecked.
 
-    None if one of them is not a finite number, or if they are the integers 0, 1, ...,
-    which a frame gets when nobody names its columns.
+    Durations count in days, and dates in days from the earliest. None if a label is not
+    a point, or if they are the integers 0, 1, ..., which a frame gets when nobody names
+    its columns.
     """
-    if names is None:
+    names = iter(() if names is None else names)
+    if (first := next(names, None)) is None:
         return None
+    if isinstance(first, tuple):
+        return _grid_from_levels([first, *names])
     points = []
     default = True
-    for position, name in enumerate(names):
-        # float() would read True as 1 and an identifier such as "10_2" as 102.
-        if isinstance(name, bool | np.bool_) or (isinstance(name, str) and "_" in name):
-            return None
-        try:
-            points.append(float(name))  # type: ignore[arg-type]
-        except (TypeError, ValueError):
-            return None
-        default = default and isinstance(name, Integral) and name == position
+    try:
+        origin = _as_point(first)
+        for position, name in enumerate(chain([first], names)):
+            point = _as_point(name)
+            point = point - origin if isinstance(origin, date) else point
+            is_number = isinstance(origin, float)
+            points.append(float(point if is_number else point / timedelta(days=1)))
+            default = default and isinstance(name, Integral) and name == position
+    except (TypeError, ValueError):
+        return None
     grid = np.array(points)
-    return None if default or not np.isfinite(grid).all() else grid
+    if default or not np.isfinite(grid).all():
+        return None
+    return grid - grid.min() if isinstance(origin, date) else grid
+
+
+def _as_point(name: Any) -> Any:
+    """A label as a float, a date or a duration; an error if it is none of these."""
+    if isinstance(name, date | timedelta):
+        return name
+    if hasattr(name, "start_time"):  # A period of pandas.
+        return name.start_time
+    # float() would read True as 1 and an identifier such as "10_2" as 102.
+    if isinstance(name, bool | np.bool_) or (isinstance(name, str) and "_" in name):
+        raise ValueError(name)
+    with suppress(ValueError):
+        return float(name)
+    return datetime.fromisoformat(name)
+
+
+def _grid_from_levels(names: list[Any]) -> np.ndarray | None:
+    """The points among labels such as (channel, point), whichever level they are.
+
+    Where channels are numbered too, it is the level of times, or else of most values.
+    """
+    if not all(isinstance(name, tuple) for name in names):
+        return None
+    found, best = None, (False, 2)
+    for level in zip(*names, strict=False):
+        if (grid := grid_from_names(level)) is not None and np.ptp(grid):
+            merit = not isinstance(_as_point(level[0]), float), len(set(level))
+            if merit >= best:
+                found, best = grid, merit
+    return found
+
+
+def channel_order(points: ArrayLike | None) -> np.ndarray | None:
+    """The order that puts channels side by side, if they alternate at each point."""
+    points = np.asarray(points)
+    if points.ndim != 1 or not len(points):
+        return None
+    width = np.argmax(points != points[0])
+    if width < 2 or not np.array_equal(points, np.repeat(points[::width], width)):
+        return None
+    return np.arange(len(points)).reshape(-1, width).T.ravel()
 
 
 def check_grid(grid: ArrayLike | None, n_columns: int | None = None) -> np.ndarray:

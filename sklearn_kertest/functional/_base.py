@@ -5,18 +5,18 @@ from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._data.frames import Frame, column_labels
-from .._data.grid import check_grid, grid_from_names, quadrature_weights
+from .._data.grid import channel_order, check_grid, grid_from_names, quadrature_weights
 from .._validation import fresh_fit
 
 _Self = TypeVar("_Self", bound="CurveTransformer")
 
 
 class CurveTransformer(TransformerMixin, BaseEstimator, ABC):
-    """Base class: subclasses see float64 arrays, which they must not write to."""
+    """Base class: subclasses see read-only float64 curves, channels side by side."""
 
     grid: ArrayLike | None
 
@@ -37,7 +37,6 @@ class CurveTransformer(TransformerMixin, BaseEstimator, ABC):
         """
         with fresh_fit(self):
             curves = self._check_curves(X, reset=True)
-            self._named_grid = grid_from_names(column_labels(X))
             self.grid_ = self._resolve_grid(curves.shape[1])
             self.n_channels_ = curves.shape[1] // self.grid_.size
             weights = quadrature_weights(self.grid_, curves.shape[1])
@@ -58,7 +57,9 @@ class CurveTransformer(TransformerMixin, BaseEstimator, ABC):
         X_new : ndarray of shape (n_samples, n_features_out)
             Coordinates of the mapped curves in an orthonormal basis.
         """
-        return self._transform(self._check_curves(X, reset=False))
+        mapped = self._transform(self._check_curves(X, reset=False))
+        is_curves = isinstance(self, OneToOneFeatureMixin)
+        return self._in_given_order(mapped) if is_curves else mapped
 
     def _fit(self, X: np.ndarray) -> None:
         """Learn what the map needs beyond the grid."""
@@ -68,13 +69,19 @@ class CurveTransformer(TransformerMixin, BaseEstimator, ABC):
         """Map validated curves to a new array."""
 
     def _resolve_grid(self, n_columns: int) -> np.ndarray:
-        return check_grid(
-            self._named_grid if self.grid is None else self.grid, n_columns
-        )
+        grid = self._named_grid if self.grid is None else self.grid
+        if (order := channel_order(grid)) is not None and len(order) == n_columns:
+            grid = np.asarray(grid)[order]
+        return check_grid(grid, n_columns)
+
+    def _in_given_order(self, curves: np.ndarray) -> np.ndarray:
+        return curves if self._order is None else curves[:, np.argsort(self._order)]
 
     def _check_curves(self, X: Frame, *, reset: bool) -> np.ndarray:
         named = grid_from_names(column_labels(X))
-        if not reset:
+        if reset:
+            self._named_grid = named
+        else:
             check_is_fitted(self)
             # scikit-learn compares column names only if they are strings.
             fitted = self._named_grid
@@ -99,7 +106,11 @@ class CurveTransformer(TransformerMixin, BaseEstimator, ABC):
                 f"row {row}, column {column}. Mark points that were not observed "
                 "with NaN, and fill them in with GPReconstruction first."
             )
-        return X
+        if reset:
+            orders = map(channel_order, (named, getattr(self, "grid", None)))
+            fitting = (o for o in orders if o is not None and len(o) == X.shape[1])
+            self._order = next(fitting, None)
+        return X if self._order is None else X[:, self._order]
 
     def _by_channel(self, X: np.ndarray) -> np.ndarray:
         """View curves with shape (n_samples, n_channels, n_points)."""

@@ -146,6 +146,7 @@ class GPReconstruction(OneToOneFeatureMixin, CurveTransformer):
         return self._like(X, self._transform(curves))
 
     def _like(self, X: Frame, curves: np.ndarray) -> Frame:
+        curves = self._in_given_order(curves)
         if self.grid is not None or self._named_grid is None:
             return curves
         return make_frame(curves, column_labels(X) or (), library_of(X), index_of(X))

@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_consistent_length, check_scalar
 
 from .._data.frames import Frame, column_labels, library_of, make_frame
-from .._data.grid import check_grid, grid_from_names
+from .._data.grid import channel_order, check_grid, grid_from_names
 from .._engine.arrays import to_host
 from .._matrices import is_precomputed
 from .._two_sample import MMDTwoSample
@@ -268,6 +268,8 @@ class WitnessDisplay(Display):
         if grid is None and features is None and width > 2:
             grid = grid_from_names(labels)
         if grid is not None:
+            if (order := channel_order(grid)) is not None and len(order) == width:
+                table, grid = table[:, order], np.asarray(grid)[order]
             points = check_grid(grid, width)
             last = width // points.size - 1
             check_scalar(channel, "channel", Integral, min_val=0, max_val=last)

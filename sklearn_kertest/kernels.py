@@ -25,9 +25,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.gaussian_process.kernels import Hyperparameter, Kernel
 from sklearn.metrics.pairwise import check_pairwise_arrays
 
+from ._data.features import as_matrix
 from ._data.frames import Frame, Labels, column_labels
 from ._engine.arrays import (
     ALL,
@@ -60,6 +62,10 @@ __all__ = [
 
 _Transform: TypeAlias = BaseEstimator | None
 _Median = Callable[[str], np.ndarray] | None
+_NOT_FROZEN = (
+    "depends on the rows that its transform is fitted to: fit the transform to the "
+    "training rows and wrap it in FrozenEstimator, or move it into a Pipeline."
+)
 
 
 class _BaseKernel(Kernel):
@@ -93,8 +99,8 @@ class _BaseKernel(Kernel):
         X : array-like of shape (n_samples_X, n_features)
             The left argument.
         Y : array-like of shape (n_samples_Y, n_features), default=None
-            The right argument; X if None. A `transform` that is not frozen is fitted
-            to it, since scikit-learn's estimators pass their training rows here.
+            The right argument; X if None. A `transform` that learns from the rows must
+            then be frozen, since either side may hold an estimator's training rows.
         eval_gradient : bool, default=False
             Whether to return the gradient in the log length scale. Needs ``Y=None``.
 
@@ -129,12 +135,24 @@ class _BaseKernel(Kernel):
             if self.transform is not None:
                 # Copies, since a transform may work in place.
                 X, Y = deepcopy(X), deepcopy(Y)
-                fitted = clone(self.transform).fit(X if Y is None else Y, None)
+                if Y is not None and not isinstance(self.transform, FrozenEstimator):
+                    self._check_same_fit(X, Y)
+                fitted = clone(self.transform).fit(X, None)
                 X, Y = fitted.transform(X), None if Y is None else fitted.transform(Y)
             left, right = check_pairwise_arrays(X, Y, dtype=np.float64)
         rows = left if Y is None else concat_rows([left, right])
         rows = rows if like is None else to_device(rows, like)
         return self._prepare(make_points(rows), labels), left.shape[0]
+
+    def _check_same_fit(self, X: Frame, Y: Frame) -> None:
+        """Refuse a transform that maps Y in another way when it is fitted to X."""
+        try:
+            fits = (clone(self.transform).fit(deepcopy(rows), None) for rows in (X, Y))
+            a, b = (as_matrix(fitted.transform(deepcopy(Y))) for fitted in fits)
+        except ValueError as error:  # One side may have too few rows to learn from.
+            raise ValueError(f"{error}\nIf {self!r} {_NOT_FROZEN}") from error
+        if a.shape != b.shape or abs(a - b).max() > 1e-9 * abs(a).max():
+            raise ValueError(f"{self!r} {_NOT_FROZEN}")
 
     def diag(self, X: ArrayLike) -> np.ndarray:
         """Return the diagonal of ``k(X, X)``.
@@ -155,10 +173,7 @@ class _BaseKernel(Kernel):
         if self.transform is not None and not isinstance(self, _ScaledKernel):
             other = self._points(X, np.multiply(X, 2))[0]
             if not np.allclose(other.norms[:, :n], points.norms):
-                raise ValueError(
-                    f"The diagonal of {self!r} depends on the rows that its transform "
-                    "is fitted to. Fit the transform, and wrap it in FrozenEstimator."
-                )
+                raise ValueError(f"The diagonal of {self!r} {_NOT_FROZEN}")
         scale = points.per_set(self._length_scale(points))
         blocks = (self._evaluate(Pairs(points, s, s), scale) for s in spans(0, n, 64))
         return np.concatenate([block[0].diagonal() for block in blocks])

@@ -12,7 +12,7 @@ from scipy.spatial.distance import pdist
 from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.frozen import FrozenEstimator
-from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as gp
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.pipeline import make_pipeline
@@ -283,3 +283,18 @@ def test_calling_a_kernel_leaves_X_alone(X):
     before = X.copy()
     Gaussian(1.0, transform=StandardScaler(copy=False))(X)
     assert_array_equal(X, before)
+
+
+@each("transform", [StandardScaler(), PCA(2), L2()], ids=repr)
+def test_a_prediction_does_not_depend_on_the_other_rows(transform, X, y):
+    def fit(step):
+        kernel = Gaussian(1.0, transform=step)
+        return GaussianProcessClassifier(kernel, optimizer=None).fit(X, y > 0.5)
+
+    expected = fit(FrozenEstimator(clone(transform).fit(X))).predict_proba(X)
+    for n in (1, 5):
+        if isinstance(transform, L2):
+            assert_allclose(fit(transform).predict_proba(X[:n]), expected[:n])
+        else:
+            with pytest.raises(ValueError, match="FrozenEstimator"):
+                fit(transform).predict_proba(X[:n])

@@ -101,3 +101,25 @@ def test_repeated_names_of_covariates(X):
     assert test.fit(X, X[:, 0], covariates=covariates).statistic_ == pytest.approx(
         expected
     )
+
+
+TIMES = pd.date_range("2020", periods=30, freq="h", tz="UTC")
+
+
+@pytest.mark.parametrize(
+    "index, same",
+    [
+        (pd.RangeIndex(30), pd.Index(range(30), dtype="Int64")),
+        (TIMES, TIMES.tz_convert("Asia/Tokyo")),
+        (
+            pd.MultiIndex.from_arrays([range(30), TIMES]),
+            pd.MultiIndex.from_arrays([range(30), TIMES.tz_convert("Asia/Tokyo")]),
+        ),
+    ],
+)
+def test_the_same_labels_in_another_type_are_aligned(index, same, X):
+    test, y = KernelAssociationTest(method="pearson3"), pd.Series(X[:, 0], same)
+    expected = test.fit(X, X[:, 0]).snr_
+    assert test.fit(pd.DataFrame(X, index), y).snr_ == pytest.approx(expected)
+    with pytest.raises(ValueError, match="different order"):
+        test.fit(pd.DataFrame(X, index), y[::-1])

@@ -110,12 +110,16 @@ def check_aligned(**arguments: object) -> None:
         for other_name, other in indexed[:position]:
             if index.equals(other) or len(index) != len(other):
                 continue
+            # As objects, labels are equal whatever their dtype or time zone.
+            ours, theirs = (i.to_flat_index().astype(object) for i in (index, other))
+            if ours.equals(theirs):
+                continue
             # A fresh RangeIndex shares labels with a filtered one by chance.
-            shared = index.isin(other)
-            if (shared.all() and other.isin(index).all()) or (
+            shared = ours.isin(theirs)
+            if (shared.all() and theirs.isin(ours).all()) or (
                 shared.mean() > 0.5
                 and index.dtype.kind not in "iu"
-                and (index != other)[shared].any()
+                and not ours[shared].equals(theirs[shared])
             ):
                 raise ValueError(
                     f"{other_name} and {name} have the same index labels in a "

@@ -15,6 +15,7 @@ from sklearn.utils.validation import validate_data
 
 from ._data.features import Features, as_matrix, is_finite
 from ._data.grid import grid_from_names
+from ._data.rounding import without_rounding
 from ._engine.arrays import ALL, Array, memory_budget, on_host, to_device, to_host
 from ._engine.caching import cached_property
 from ._engine.cores import parallel_blas
@@ -288,7 +289,8 @@ class KernelResolver:
         for which in range(features.n_sets):
             rows = features.as_given(features.matrix(which), which)
             fitted.append(self._with_grid(transform, which))
-            outputs.append(as_matrix(fitted[-1].fit(rows, None).transform(rows)))
+            output = as_matrix(fitted[-1].fit(rows, None).transform(rows))
+            outputs.append(without_rounding(output))
         widths = np.array([output.shape[1] for output in outputs])
         values = outputs[0]
         if features.n_sets > 1:

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn.mixture import GaussianMixture
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -132,3 +133,18 @@ def test_a_scan_evens_out_the_gaps_as_the_test_does():
     )
     scan = FeatureSetScan(test, {"all": np.arange(40)}).fit(X, y)
     assert scan.results_["snr"][0] == approx(test.fit(X, y).snr_)
+
+
+@pytest.mark.parametrize("width", [1, 5, 50])
+def test_a_kernel_without_its_diagonal_is_no_distance(width, rng):
+    X, y = rng.normal(size=(40, width)), np.arange(40) % 2
+    test, K = MMDTwoSample("precomputed", random_state=0), Gaussian(width**0.5)(X)
+    assert test.fit(K, y).pvalue_ == test.fit(K - np.diag(K.diagonal()), y).pvalue_
+
+
+@pytest.mark.parametrize("shape", [(6, 1), (10, 500), (60, 3)])
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "braycurtis"])
+def test_distances_are_no_kernel(metric, shape, rng):
+    for X in rng.lognormal(size=(20, *shape)):
+        with pytest.raises(ValueError, match="distance"):
+            MMDTwoSample("precomputed").fit(cdist(X, X, metric), np.arange(len(X)) % 2)

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from .._engine.arrays import (
+    ALL,
     Array,
     check_precision,
     is_on_device,
@@ -17,9 +18,12 @@ from .._engine.arrays import (
     namespace,
     spans,
     take,
+    to_device,
     to_host,
 )
+from .._engine.gram import Block, Gram
 from .frames import Frame, Labels, column_labels, library_of, make_frame, series_of
+from .rounding import without_rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,8 +115,23 @@ class Features:
         """Which columns of the first set are not constant."""
         matrix, xp = self.matrix(), namespace(self.values)
         if self.is_sparse:
-            return (matrix.max(axis=0) != matrix.min(axis=0)).toarray()[0]
-        return to_host(xp.max(matrix, axis=0) != xp.min(matrix, axis=0))
+            low, high = matrix.min(axis=0).toarray()[0], matrix.max(axis=0).toarray()[0]
+        else:
+            low, high = to_host(xp.min(matrix, axis=0)), to_host(xp.max(matrix, axis=0))
+        return (low != high) | np.isinf(high)
+
+    def finite_outside(self, columns: np.ndarray) -> "Features":
+        """The first set, with 0 for any NaN or infinity that is not in `columns`."""
+        matrix, xp = self.matrix(), namespace(self.values)
+        if is_finite(matrix.data if self.is_sparse else matrix):
+            return self
+        kept = np.isin(np.arange(matrix.shape[1]), columns)
+        if self.is_sparse:
+            matrix = matrix.copy()
+            matrix.data[~(kept[matrix.indices] | np.isfinite(matrix.data))] = 0
+            return self.with_matrix(matrix)
+        kept = to_device(kept, matrix) | xp.isfinite(matrix)
+        return self.with_matrix(xp.where(kept, matrix, xp.zeros_like(matrix)))
 
     def _usual_shares(self) -> np.ndarray:
         """The share of some rows that have a column's middle value: (sets, width)."""
@@ -246,7 +265,7 @@ def read_features(
         library=None if sparse.issparse(matrix) else library_of(X),
     )
     if not precomputed:
-        return features.with_matrix(matrix)
+        return features.with_matrix(without_rounding(matrix))
     features.check_finite()
     if not reset and matrix.shape[1] == estimator.n_features_in_ != matrix.shape[0]:
         raise ValueError(
@@ -272,9 +291,27 @@ def _check_kernel_matrix(matrix: Array) -> None:
         if float(xp.max(abs(gap))) > 1e-5 * max(high, -low):
             raise ValueError('With kernel="precomputed", X must be symmetric.')
     diagonal = matrix.diagonal() if xp is np else xp.linalg.diagonal(matrix)
-    if high > 0 and low >= 0 and float(xp.max(diagonal)) <= 1e-6 * high:
+    is_hollow = high > 0 and low >= 0 and float(xp.max(diagonal)) <= 1e-6 * high
+    if is_hollow and not _is_similarity(matrix):
         raise ValueError(
-            'With kernel="precomputed", X must be a kernel matrix, but its zero '
-            "diagonal shows a distance matrix. Convert distances D, as in np.exp(-D / "
-            "np.median(D))."
+            'With kernel="precomputed", X must be a kernel matrix, but it looks like a '
+            "distance matrix. Convert distances D, as in np.exp(-D / np.median(D)). If "
+            "it is a kernel, put back its diagonal."
         )
+
+
+def _is_similarity(matrix: Array) -> bool:
+    """Whether a matrix of zero diagonal is large, not small, where rows are alike.
+
+    Once it is U-centred, the leading eigenvalues of a kernel are positive and those of
+    distances negative, and the sum of their cubes shows which.
+    """
+    if (n := min(matrix.shape[0], 300)) < 4:
+        return False
+    rows = np.linspace(0, matrix.shape[0] - 1, n).astype(int)
+    some = to_host(Gram.from_matrix(matrix, rows).block(Block(ALL, ALL)))[0]
+    shift = some.sum(axis=1) / (n - 2) - some.sum() / (2 * (n - 1) * (n - 2))
+    centred = (some - shift - shift[:, None]) * (1 - np.eye(n))
+    # Four standard deviations of that sum, were the entries mere noise.
+    by_chance = 4 * 6**0.5 * (np.sum(centred**2) / n) ** 1.5 + 1e-24 * some.max() ** 3
+    return bool(np.sum(centred @ centred * centred) > by_chance)

@@ -217,6 +217,20 @@ class SparsePoints(Points):
         super().__init__(values)
         self.origin = np.zeros(values.shape[1]) if origin is None else origin
 
+    @classmethod
+    def of(cls, matrix: sparse.csr_matrix) -> "SparsePoints":
+        """Full columns far from zero, such as times, would swamp their differences."""
+        n_rows, width = matrix.shape
+        if not (
+            is_full := np.bincount(matrix.indices, minlength=width) == n_rows
+        ).any():
+            return cls(matrix)
+        mean, variance = mean_variance_axis(matrix, axis=0)
+        offset = mean * (is_full & (mean**2 > 1e4 * variance))
+        matrix = matrix.copy()
+        matrix.data -= offset[matrix.indices]
+        return cls(matrix, -offset)
+
     def dense(self, rows: Index = ALL) -> Array:
         return (self.values[rows].toarray() - self.origin)[None]
 
@@ -270,7 +284,7 @@ class SparsePoints(Points):
 def make_points(values: Array, n_features: np.ndarray | None = None) -> Points:
     """Points from a stack, a matrix or a sparse matrix."""
     if sparse.issparse(values):
-        return SparsePoints(values.tocsr())
+        return SparsePoints.of(values.tocsr())
     return Points(values if values.ndim == 3 else values[None, ...], n_features)
 
 

@@ -1,5 +1,6 @@
 """Checks and comparisons of parameters and arguments."""
 
+import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral, Real
@@ -90,6 +91,32 @@ def same_value(a: Any, b: Any) -> bool:
     return bool(np.array_equal(a, b))
 
 
+def _weights_by_name(weights: Any, labels: Labels) -> dict[str, float]:
+    """Weights under their labels as text, or none if they go by position."""
+    index = index_of(weights)
+    if index is None and not isinstance(weights, Mapping):
+        return {}
+    named = {str(label): weight for label, weight in weights.items()}
+    matches = [str(label) in named for label in labels]
+    is_default = index is not None and list(index) == list(range(len(index)))
+    if is_default or isinstance(labels, range):
+        is_complete = len(named) == len(labels)
+        if not all(matches) or (isinstance(labels, range) and not is_complete):
+            return {}
+        if is_default and is_complete and [*named] != [*map(str, labels)]:
+            warnings.warn(
+                "weights has the index 0, 1, ..., which are also the names of the "
+                "columns of X in another order. They are matched by name. Pass a dict "
+                "to say so, or an array to match by position.",
+                stacklevel=2,
+            )
+    elif index is not None and index.dtype.kind in "iu" and not any(matches):
+        return {}
+    if len(named) < len(weights):
+        raise ValueError("weights repeats a label. Give each column one weight.")
+    return named
+
+
 def weights_by_column(
     weights: Any, width: int, labels: Labels | None, columns: np.ndarray | None
 ) -> np.ndarray:
@@ -97,13 +124,11 @@ def weights_by_column(
 
     `labels` name all columns of X, and `columns` are the sets' positions among them.
     """
-    by_name = isinstance(weights, Mapping) or (
-        (index := index_of(weights)) is not None and index.dtype.kind not in "iu"
-    )
-    if by_name and labels is not None and not isinstance(labels, range):
+    labels = range(width) if labels is None else labels
+    if named := _weights_by_name(weights, labels):
         wanted = np.arange(len(labels))[None] if columns is None else columns
         try:
-            found = [[weights[labels[column]] for column in row] for row in wanted]
+            found = [[named[str(labels[column])] for column in row] for row in wanted]
         except KeyError as error:
             raise ValueError(f"weights has no entry for the column {error}.") from None
         values, columns = np.array(found, dtype=float), None
@@ -111,7 +136,7 @@ def weights_by_column(
         raise ValueError("weights by name need X to be a data frame with those names.")
     else:
         values = np.array(weights, dtype=float)[None]
-    expected = width if columns is None or labels is None else len(labels)
+    expected = width if columns is None else len(labels)
     if values.shape[1:] != (expected,):
         raise ValueError(
             f"The kernel needs one number for each of the {expected} columns of X; "

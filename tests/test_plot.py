@@ -325,7 +325,7 @@ def test_search_draws_labels_as_typed(values):
 
 @pytest.fixture
 def scan(data):
-    sets = {"skipped": [0], AWKWARD[0]: [0, 1], AWKWARD[1]: [2, 3]}
+    sets = {"skipped": [], AWKWARD[0]: [0, 1], AWKWARD[1]: [2, 3]}
     return FeatureSetScan(mmd(), sets).fit(*data)
 
 

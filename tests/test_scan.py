@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from joblib import parallel_config, register_parallel_backend
 from joblib.parallel import ThreadingBackend
@@ -247,7 +248,7 @@ def test_order_of_sets_and_of_their_members(study):
     assert_identical({key: column[::-1] for key, column in found.items()}, expected)
 
 
-@each("backend", ["threading", "loky"])
+@each("backend", ["threading", "loky", "multiprocessing"])
 @each("correction", ["fdr_bh", "westfall_young"])
 def test_same_result_for_any_n_jobs(correction, backend, study):
     scan, X, y = study
@@ -363,3 +364,82 @@ def test_kernel_association(rng):
 def test_invalid_parameters(params, cause, rng):
     with pytest.raises(ValueError, match=cause):
         FeatureSetScan(sets=SETS).set_params(**params).fit(*data(rng))
+
+
+def snr_of(members, X, y):
+    scan = FeatureSetScan(KernelAssociationTest(**QUICK), {"set": members})
+    return scan.fit(X, y).results_["snr"][0]
+
+
+@pytest.mark.filterwarnings("error")
+@each("container", [list, np.array, pd.Series, pl.Series])
+@each(
+    "names, members, expected",
+    [
+        (["4609", "1", "7157", "0"], [7157, 4609, 99], [0, 2]),
+        (["4609", "1", "7157", "0"], ["1", "0"], [1, 3]),
+        (["4609", "a", "7157", "b"], [1, 2], [1, 2]),
+        (["0", "1", "2", "3"], [3], [3]),
+    ],
+)
+def test_integers_are_names_or_else_indices(names, members, expected, container, rng):
+    X, y = data(rng, p=4)
+    alone = KernelAssociationTest(**QUICK).fit(X[:, expected], y)
+    found = snr_of(container(members), pd.DataFrame(X, columns=names), y)
+    assert found == pytest.approx(alone.snr_)
+
+
+def test_integers_that_are_names_and_indices_too(rng):
+    X, y = data(rng, p=4)
+    frame = pd.DataFrame(X, columns=["1", "2", "3", "4"])
+    with pytest.warns(UserWarning, match="read as names"):
+        assert snr_of([1, 2], frame, y) == snr_of([0, 1], X, y)
+    with pytest.raises(ValueError, match="others that are only indices"):
+        snr_of([0, 1], frame, y)
+
+
+@each(
+    "names, index",
+    [
+        (["7157", "4609", "1"], [1, 7157, 4609]),
+        ([7157, 4609, 1], [1, 7157, 4609]),
+        ([7157, 4609, 1], ["1", "7157", "4609"]),
+        (None, [2, 0, 1]),
+    ],
+)
+def test_weights_with_integer_labels_follow_their_columns(names, index, rng):
+    X, y = data(rng, p=3)
+    expected = KernelAssociationTest(Linear([1, 5, 9]), **QUICK).fit(X, y).snr_
+    test = KernelAssociationTest(Linear(pd.Series([9, 1, 5], index)), **QUICK)
+    X = X if names is None else pd.DataFrame(X, columns=names)
+    scan = FeatureSetScan(test, {"all": names or [0, 1, 2]}).fit(X, y)
+    assert_allclose([test.fit(X, y).snr_, *scan.results_["snr"]], expected)
+
+
+def test_weights_without_labels_of_their_own(rng):
+    X, kernel = data(rng, p=3)[0], Linear(pd.Series([1, 5, 9]))
+    for names in (["a", "b", "c"], ["1", "2", "3"]):
+        assert_allclose(kernel(pd.DataFrame(X, columns=names)), Linear([1, 5, 9])(X))
+    with pytest.warns(UserWarning, match="matched by name"):
+        found = kernel(pd.DataFrame(X, columns=[2, 0, 1]))
+    assert_allclose(found, Linear([9, 1, 5])(X))
+
+
+@each("container", [np.array, pd.DataFrame, sparse.csr_array])
+@each("bad", [np.nan, np.inf])
+def test_columns_outside_the_tested_sets_may_hold_anything(bad, container, rng):
+    X, y = data(rng, p=2000)
+    X[:, 6:] = 0
+    scan = FeatureSetScan(sets={"a": [0, 1], "large": [2, 3, 4]}, max_size=2)
+    expected = scan.set_params(alpha=0.999, random_state=0).fit(X, y).results_["pvalue"]
+    X[3, [2, 5]] = bad
+    assert scan.fit_transform(container(X), y).shape == (40, 2)
+    assert_allclose(scan.results_["pvalue"], expected)
+    with pytest.raises(ValueError, match="row 3, column 2"):
+        scan.set_params(max_size=None).fit(container(X), y)
+
+
+def test_a_selector_takes_classes_as_strings(rng):
+    X, y = data(rng)[0], pd.Series(np.arange(40) % 4, dtype="category")
+    selector = SelectKBest(kernel_association, k=1).fit(X, y.astype(str))
+    assert_allclose(selector.scores_, kernel_association(X, y)[0])

@@ -6,6 +6,7 @@ import pytest
 from joblib import parallel_config
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.mixture import GaussianMixture
@@ -14,6 +15,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_kertest import (
+    FeatureSetScan,
     KernelAssociationTest,
     KernelSearchCV,
     KSDGoodnessOfFit,
@@ -333,3 +335,67 @@ def test_gradients_behind_a_transformer_are_refused(X):
 def test_invalid_parameters(params, cause, X, y):
     with pytest.raises(ValueError, match=cause):
         KernelSearchCV(KernelAssociationTest()).set_params(**params).fit(X, y)
+
+
+@each("routing", [False, True])
+@each("params", [{}, {"cv": GroupKFold(3)}, {"selection": "stability"}], ids=str)
+def test_groups_that_nothing_uses_are_refused(params, routing, X, y):
+    search = KernelSearchCV(KernelAssociationTest(**QUICK), GRID, **params)
+    with (
+        config_context(enable_metadata_routing=routing),
+        pytest.raises(TypeError, match="groups"),
+    ):
+        search.fit(X, y, groups=ROWS // 2)
+
+
+@each("alias", ["groups", "subject"])
+@each("params", [{}, {"selection": "stability", "cv": GroupKFold(3)}], ids=str)
+def test_clusters_routed_under_another_name(params, alias, X, y):
+    test, clusters = KernelAssociationTest(**QUICK), ROWS // 2
+    for_cv = {"groups": clusters} if params else {}
+    search = KernelSearchCV(test, GRID, **params)
+    expected = search.fit(X, y, clusters=clusters, **for_cv).pvalue_
+    with config_context(enable_metadata_routing=True):
+        test.set_fit_request(clusters=alias)
+        given = {alias: clusters, **for_cv}
+        grid = {f"test__{name}": values for name, values in GRID.items()}
+        piped = KernelSearchCV(Pipeline([("test", test)]), grid, **params)
+        scan = FeatureSetScan(search, {"all": [0, 1, 2]}).fit(X, y, **given)
+        assert search.fit(X, y, **given).pvalue_ == expected
+        assert piped.fit(X, y, **given).pvalue_ == expected
+        assert scan.results_["pvalue"][0] == expected
+
+
+@each("calibration", ["resampling", "multisplit"])
+@each("n_components", [None, 5])
+@each("method", ["auto", "skat", "satterthwaite", "normal", "pearson3"])
+def test_a_clone_of_the_best_gives_its_statistic(
+    method, n_components, calibration, X, y
+):
+    test = KernelAssociationTest(
+        method=method, n_components=n_components, n_resamples=19
+    )
+    search = KernelSearchCV(
+        test, GRID, calibration=calibration, n_splits=2, random_state=0
+    )
+    best = search.fit(X, y).best_estimator_
+    again = clone(best).fit(X, y)
+    assert_allclose([again.statistic_, again.snr_], [best.statistic_, best.snr_], 1e-5)
+    assert (test.method, test.random_state) == (method, None)
+
+
+@pytest.mark.filterwarnings("error")
+@each("calibration", CALIBRATIONS)
+def test_a_degenerate_candidate_changes_nothing(calibration, rng):
+    test, scores = MMDTwoSample(**QUICK), []
+    for X in rng.normal(size=(8, N, 300)):
+        found, expected = (
+            KernelSearchCV(test, grid, calibration=calibration, n_splits=3).fit(
+                X, GROUPS
+            )
+            for grid in ({"kernel__factor": [0.01, 1]}, {"kernel__factor": [1]})
+        )
+        assert found.pvalue_ == pytest.approx(expected.pvalue_)
+        assert_array_equal(found.cv_results_["rank_test_score"], [2, 1])
+        scores.append(found.best_score_)
+    assert min(scores) < 0

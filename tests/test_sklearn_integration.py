@@ -39,7 +39,7 @@ TESTS = [
     KSDGoodnessOfFit(**QUICK),
 ]
 SEARCH = KernelSearchCV(TESTS[0], {"kernel__factor": [0.5, 1]})
-SCAN = FeatureSetScan(TESTS[0], {"first": [0, 1], "second": [1, 2], "tiny": [0]})
+SCAN = FeatureSetScan(TESTS[0], {"first": [0, 1], "second": [1, 2], "empty": []})
 
 
 def name(estimator):

@@ -31,6 +31,9 @@ class _Share(threading.local):
 
 
 _share = _Share()
+if hasattr(os, "register_at_fork"):
+    # A forked worker inherits the pool without its threads, and would wait for ever.
+    os.register_at_fork(after_in_child=lambda: vars(_share).clear())
 
 
 @cache

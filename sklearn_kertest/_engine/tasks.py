@@ -119,8 +119,12 @@ def map_jobs(
     # A tuple keeps the Dask back end from scattering the item: scattered data die with
     # their worker, while a task's own arguments are sent again.
     calls = (delayed(_call)((function, item)) for item in items)
+    try:
+        parallel = Parallel(n_jobs, return_as="generator")
+    except ValueError:  # Some back ends give their results only all at once.
+        parallel = Parallel(n_jobs)
     with progress(label, total) as advance:
-        for result in Parallel(n_jobs, return_as="generator")(calls):
+        for result in parallel(calls):
             yield result
             advance(1)
 

@@ -29,7 +29,7 @@ from .._matrices import KernelSpec, is_precomputed
 from .._routing import route, split_metadata
 from .._search import KernelSearchCV
 from .._search.data import SearchData, View
-from .._search.estimator import count_fits, make_grid, plan_search
+from .._search.estimator import count_fits, make_grid, plan_search, route_fit
 from .._search.grid import Params, parameter_columns
 from .._validation import Seed, check_level, check_number, check_option, draw_seed
 from ..multitest import adjust_pvalues
@@ -64,9 +64,10 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         search around either.
     sets : mapping, default=None
         The features of each set, as column names or column indices. Names match
-        exactly or, where that is unique, ignoring case. None makes each column a set,
-        whatever `min_size` is.
-    min_size : int, default=2
+        exactly or, where that is unique, ignoring case; integers are names where the
+        columns have them as names. None makes each column a set, whatever `min_size`
+        is. Columns outside the tested sets may hold NaN.
+    min_size : int, default=1
         Sets with fewer matched columns are skipped. Constant columns do not count.
     max_size : int, default=None
         Sets with more matched columns are skipped.
@@ -115,7 +116,7 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         estimator: BaseEstimator | None = None,
         sets: Mapping[Hashable, Frame] | None = None,
         *,
-        min_size: int = 2,
+        min_size: int = 1,
         max_size: int | None = None,
         correction: str = "fdr_bh",
         alpha: float = 0.05,
@@ -152,14 +153,22 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         """
         with fitting(self, X):
             estimator, test = self._checked_estimator()
-            metadata = split_metadata(test, "fit", route(self, "fit", params))[1]
+            params = route(self, "fit", params)
+            for_cv: Metadata = {}
+            if isinstance(estimator, KernelSearchCV):
+                params, for_cv = route_fit(estimator, params)
+            metadata = split_metadata(test, "fit", params)[1]
             check_aligned(X=X, y=y, **metadata)
             features = read_features(self, X, convert=False)
             listed = match_sets(self.sets, features.labels)
+            sets = listed.keeping(features.varying_columns())
+            skipped = self._reasons_to_skip(listed, sets)
+            tested = np.flatnonzero(skipped == "")
+            features = features.finite_outside(sets.columns[skipped[sets.owners] == ""])
             seed = draw_seed(
                 self.random_state, estimator.random_state, test.random_state
             )
-            plan = _plan(estimator, features, y, metadata, seed)
+            plan = _plan(estimator, features, y, metadata, seed, for_cv)
             kernels: list[object] = [spec.kernel for spec in plan.specs]
             if any(map(is_precomputed, kernels)):
                 raise ValueError(
@@ -171,9 +180,6 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             if not plan.problem.design.nulls[0].energy:
                 warnings.warn("y is constant, so every p-value is 1.", stacklevel=2)
 
-            sets = listed.keeping(features.varying_columns())
-            skipped = self._reasons_to_skip(listed, sets)
-            tested = np.flatnonzero(skipped == "")
             widths = sets.sizes[tested]
             check_feasible(plan.problem, plan.specs, widths, plan.n_fits, self.n_jobs)
             runner = BatchRunner(plan, features, sets, self.n_jobs)
@@ -389,6 +395,7 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.sets is not None
         tags.target_tags.required = True
         return tags
 
@@ -398,7 +405,12 @@ def _has_transform(kernel: object) -> bool:
 
 
 def _plan(
-    estimator: BaseEstimator, X: Features, y: Frame, metadata: Metadata, seed: int
+    estimator: BaseEstimator,
+    X: Features,
+    y: Frame,
+    metadata: Metadata,
+    seed: int,
+    for_cv: Metadata,
 ) -> Plan:
     if not isinstance(estimator, KernelSearchCV):
         spec = kernel_spec(estimator)
@@ -406,7 +418,7 @@ def _plan(
         return Plan(partial(_test_one, spec), problem, request_of(estimator), [spec])
     data = SearchData({(): View(X)}, y=y, metadata=metadata)
     grid = make_grid(estimator, X.n_rows, metadata)
-    calibration, problem = plan_search(estimator, grid, data, seed)
+    calibration, problem = plan_search(estimator, grid, data, seed, for_cv)
     if callable(calibration.rule.scoring):
         raise ValueError(
             'A scan tests its sets in batches, so scoring must be "snr" or "power".'

@@ -1,5 +1,6 @@
 """Matching named sets of features to the columns of X."""
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -84,6 +85,7 @@ def match_sets(sets: object, labels: Labels) -> FeatureSets:
                 f"Set {name!r} must be a list of features; got {sets[name]!r}."
             )
 
+    members = [np.asarray(m) if hasattr(m, "__array__") else m for m in members]
     counts = np.fromiter(map(len, members), int, len(members))
     codes, found = _locate(members, labels)
     owners = np.repeat(np.arange(len(members)), counts)
@@ -116,13 +118,11 @@ def _distinct(
 
 def _locate(members: list[Frame], labels: Labels) -> tuple[np.ndarray, np.ndarray]:
     """A code for each listed feature, and the column of each code, or -1."""
-    by_position = isinstance(labels, range) or isinstance(labels[0], str)
-    if by_position and all(
+    if isinstance(labels, range) and all(
         getattr(m, "dtype", np.dtype("O")).kind in "iu" for m in members
     ):
-        return _checked(np.concatenate(members, dtype=np.intp), len(labels)), np.arange(
-            len(labels)
-        )
+        indices = np.concatenate(members, dtype=np.intp)
+        return _checked(indices, len(labels)), np.arange(len(labels))
     listed = list(chain.from_iterable(members))
     code_of = dict(zip(dict.fromkeys(listed), range(len(listed)), strict=False))
     codes = np.fromiter(map(code_of.__getitem__, listed), np.intp, len(listed))
@@ -131,13 +131,38 @@ def _locate(members: list[Frame], labels: Labels) -> tuple[np.ndarray, np.ndarra
         raise ValueError(
             "sets must list features, not masks: use np.flatnonzero(mask)."
         )
-    if by_position and all(issubclass(kind, int | np.integer) for kind in kinds):
-        return codes, _checked(np.array(list(code_of), dtype=np.intp), len(labels))
-    if isinstance(labels, range):
-        return codes, np.full(len(code_of), -1)
+    is_array = isinstance(labels, range)
+    named = np.full(len(code_of), -1) if is_array else _by_name(code_of, labels)
+    are_integers = all(issubclass(kind, int | np.integer) for kind in kinds)
+    if are_integers and (is_array or isinstance(labels[0], str)):
+        numbers = np.array(list(code_of), dtype=np.intp)
+        return codes, _names_or_indices(numbers, named, len(labels))
+    return codes, named
 
+
+def _names_or_indices(
+    numbers: np.ndarray, named: np.ndarray, n_columns: int
+) -> np.ndarray:
+    """The columns that integers mean, given those that have them as their names."""
+    is_name = named >= 0
+    if is_name.any() and (numbers.min() < 0 or numbers.max() >= n_columns):
+        return named
+    if not len(clashing := numbers[is_name & (named != numbers)]):
+        return _checked(numbers, n_columns)
+    both = (
+        f"sets lists integers, such as {clashing[0]}, that are the "
+        "name of one column of X and the index of another"
+    )
+    way_out = "List names as strings; for indices, list np.array(X.columns)[indices]."
+    if not is_name.all():
+        raise ValueError(f"{both}, and others that are only indices. {way_out}")
+    warnings.warn(f"{both}. They are read as names. {way_out}", stacklevel=5)
+    return named
+
+
+def _by_name(features: Collection[object], labels: Labels) -> np.ndarray:
     # Text on both sides lets numeric identifiers in a frame match those in a file.
-    wanted, names = list(map(str, code_of)), list(map(str, labels))
+    wanted, names = list(map(str, features)), list(map(str, labels))
     exact = dict(zip(names, range(len(names)), strict=True))
     found = np.fromiter(map(exact.get, wanted, repeat(-1)), np.intp, len(wanted))
     if len(missing := np.flatnonzero(found < 0)):
@@ -145,7 +170,7 @@ def _locate(members: list[Frame], labels: Labels) -> tuple[np.ndarray, np.ndarra
         for column, name in enumerate(map(str.casefold, names)):
             folded[name] = -1 if name in folded else column
         found[missing] = [folded.get(wanted[i].casefold(), -1) for i in missing]
-    return codes, found
+    return found
 
 
 def _checked(indices: np.ndarray, n_columns: int) -> np.ndarray:

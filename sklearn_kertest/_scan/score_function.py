@@ -20,8 +20,9 @@ def kernel_association(
     X : {array-like, sparse matrix} of shape (n_samples, n_features)
         The features.
     y : array-like of shape (n_samples,) or (n_samples, n_responses)
-        The response, read as by :class:`KernelAssociationTest`. Give more than two
-        classes as strings or as a categorical, since integers are numbers.
+        The response, read as by :class:`KernelAssociationTest`. Integers are numbers,
+        and a selector passes on only the values of a categorical. So give more than
+        two classes as strings, as in ``y.astype(str)``.
     random_state : int, RandomState, Generator or None, default=0
         Seeds the resamples.
 

@@ -1,5 +1,6 @@
 """P-values that allow for the choice of a candidate."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,7 +10,7 @@ from .._base import Fitted
 from .._data.features import Features
 from .._engine.seeds import Stream, child_seed, generator
 from .._engine.tasks import map_jobs
-from .._inference.methods import resample, run_test, under_every_null
+from .._inference.methods import describe, resample, run_test, under_every_null
 from .._inference.monte_carlo import monte_carlo
 from .._inference.problem import Evaluation, Problem
 from .._inference.resamplers import Refits
@@ -28,8 +29,8 @@ class Calibrated:
     fitted: Fitted
     #: The chosen candidate's view of the data on which the statistic was computed.
     view: View
-    #: Of shape (n_splits, n_candidates).
-    scores: np.ndarray
+    #: Of shape (n_splits, n_candidates), and masked for degenerate candidates.
+    scores: np.ma.MaskedArray
     #: How often each candidate was chosen.
     shares: np.ndarray
 
@@ -62,7 +63,7 @@ class Calibration:
         result: Result,
         evaluation: Evaluation,
         data: SearchData,
-        scores: np.ndarray,
+        scores: np.ma.MaskedArray,
     ) -> Calibrated:
         grid, chosen = self.rule.grid, result.chosen[0]
         view = data.views[grid.paths[grid.path_of[chosen]].head_key]
@@ -92,7 +93,9 @@ class Calibration:
                 result = evaluation.describe(statistic, chosen)
                 refits = self._refits(problem, data, statistic, result.snr)
                 return monte_carlo(refits, result, request)
-            if rule.is_largest_snr:
+            # The plain maximum is faster, and the same unless it is a degenerate 0.
+            is_plain = np.array_equal(chosen, statistic.snr.argmax(axis=1))
+            if rule.is_largest_snr and (is_plain or problem.simulate is not None):
                 return resample(evaluation, statistic, request, self.n_jobs)
             choice = rule.in_every_resample(data, problem, statistic)
             result = evaluation.describe(statistic, choice.chosen)
@@ -146,7 +149,19 @@ class Calibration:
         choosing, testing = (problem.take(np.flatnonzero(half == k)) for k in (1, 0))
         data = data.learnt_on(grid, choosing.design.units.all_rows())
         scores, chosen = rule.choose(data, rule.evaluate(choosing, data))
+        test = partial(run_test, request=request)
+        result, first = self._apply(test, testing, data, chosen)
+        return self._calibrated(result, first, data, scores[:1])
 
+    def _apply(
+        self,
+        test: Callable[[Evaluation], Result],
+        problem: Problem,
+        data: SearchData,
+        chosen: np.ndarray,
+    ) -> tuple[Result, Evaluation]:
+        """The result of each set's chosen candidate, and the first set's evaluation."""
+        grid = self.rule.grid
         # Sets that chose one kernel are tested together, each at its own γ.
         regularization = grid.regularization[chosen]
         kinds = 2 * grid.path_of[chosen] + np.isinf(regularization)
@@ -156,13 +171,12 @@ class Calibration:
             sets, path = np.flatnonzero(kinds == kind), grid.paths[kind // 2]
             spec = replace(path.spec, regularization=regularization[sets, None])
             features = data.views[path.head_key].features.take_sets(sets)
-            evaluation = Evaluation(testing, [(spec, features)])
+            evaluation = Evaluation(problem, [(spec, features)])
             if not pieces:
                 first = evaluation
-            pieces.append(run_test(evaluation, request))
+            pieces.append(test(evaluation))
             members.append(sets)
-        result = replace(Result.assemble(pieces, members), chosen=chosen)
-        return self._calibrated(result, first, data, scores[:1])
+        return replace(Result.assemble(pieces, members), chosen=chosen), first
 
     def _one_of_many(
         self, problem: Problem, data: SearchData, request: Request, number: int
@@ -184,11 +198,10 @@ class Calibration:
         by_kernel = np.add.reduceat(votes, [p.span.start for p in grid.paths], axis=1)
         is_winner = grid.path_of == by_kernel.argmax(axis=1)[:, None]
         chosen = np.where(is_winner, votes, -1).argmax(axis=1)
-        evaluation = self.rule.evaluate(problem, data)
+        untested = partial(describe, request=replace(request, keep=False))
+        result, first = self._apply(untested, problem, data, chosen)
         pvalue = np.asarray(aggregate_split_pvalues([r.pvalue for r in results]))
-        result = replace(
-            evaluation.describe(evaluation.statistic, chosen),
-            is_rough=np.any([result.is_rough for result in results], axis=0),
-        ).with_pvalue(pvalue, "multisplit")
-        calibrated = self._calibrated(result, evaluation, data, np.vstack(scores))
+        is_rough = np.any([result.is_rough for result in results], axis=0)
+        result = replace(result, is_rough=is_rough).with_pvalue(pvalue, "multisplit")
+        calibrated = self._calibrated(result, first, data, np.ma.vstack(scores))
         return replace(calibrated, shares=votes[0] / count)

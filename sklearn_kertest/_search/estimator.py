@@ -5,10 +5,15 @@ from numbers import Integral
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import rankdata
+from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, get_tags
-from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
+from sklearn.utils.metadata_routing import (
+    MetadataRouter,
+    MethodMapping,
+    process_routing,
+)
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .. import _summary
@@ -84,13 +89,15 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
         Its place in `cv_results_`.
     best_estimator_ : test or Pipeline
         The fitted candidate, whose `pvalue_` is the calibrated one. Under "split", its
-        test is fitted to the testing half.
+        test is fitted to the testing half. It has the `method` and `random_state` that
+        the search used: "resampling" turns an approximation into "auto".
     cv_results_ : dict of ndarray
         A row for each candidate: ``params``, a ``param_<name>`` for each parameter,
         ``mean_test_score``, ``std_test_score`` (over splits), ``rank_test_score``,
         ``chosen`` (the share of splits) and ``pvalue``. Under the default scoring,
         selection and calibration, that is each candidate's p-value adjusted for all
-        others. Otherwise only the chosen candidate is tested, and the rest have 1.
+        others. Otherwise only the chosen candidate is tested, and the rest have 1. A
+        candidate whose statistic is the same in every resample is ranked last.
     n_features_in_ : int
         The number of columns of X.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
@@ -147,7 +154,8 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
             As for the estimator.
         **params : dict
             `covariates`, `gradients`, `strata` and `clusters` for the test, metadata
-            for earlier steps as a pipeline takes them, and `groups` for `cv`.
+            for earlier steps as a pipeline takes them, and `groups` for the `cv` of
+            stability selection. Metadata that nothing uses are refused.
 
         Returns
         -------
@@ -155,17 +163,15 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
             The fitted search.
         """
         with fitting(self, X):
-            test, groups = check_test(self.estimator), params.pop("groups", None)
-            head_params, metadata = split_metadata(
-                self.estimator, "fit", route(self, "fit", params)
-            )
+            test, (params, for_cv) = check_test(self.estimator), route_fit(self, params)
+            head_params, metadata = split_metadata(self.estimator, "fit", params)
             check_aligned(X=X, y=y, **metadata)
             seed = draw_seed(self.random_state, test.random_state)
             n_rows = X.shape[0] if hasattr(X, "shape") else len(np.asarray(X))
             grid = make_grid(self, n_rows, metadata)
             data = SearchData.read(grid, X, y, seed, head_params, metadata)
             validate_data(self, X, skip_check_array=True)
-            calibration, problem = plan_search(self, grid, data, seed, groups)
+            calibration, problem = plan_search(self, grid, data, seed, for_cv)
             n_fits = count_fits(calibration, data)
             check_feasible(
                 problem, grid.specs, data.first.n_features, n_fits, self.n_jobs
@@ -235,7 +241,7 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
         grid, result = calibration.rule.grid, found.fitted.result
         self.best_index_ = int(grid.position[result.chosen[0]])
         self.best_params_ = grid.params[self.best_index_]
-        best = with_head(grid.configured(self.best_index_), found.view.head)
+        best = with_head(grid.as_tested(self.best_index_), found.view.head)
         self.best_estimator_, test = best, split_pipeline(best)[1]
         read_x(test, found.view.output)
         record(test, found.fitted, metadata)
@@ -243,18 +249,20 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
         self.reject_ = test.reject_
 
         order = np.argsort(grid.position)
-        mean, pvalues = found.scores[:, order].mean(axis=0), np.ones(len(order))
+        scores, pvalues = found.scores.data[:, order], np.ones(len(order))
+        mean, degenerate = scores.mean(axis=0), found.scores.count(axis=0)[order] == 0
         if self.calibration == "resampling" and calibration.rule.is_largest_snr:
             assert result.resamples is not None
             pvalues = np.maximum(result.resamples.pvalues(mean), self.pvalue_)
+        pvalues[degenerate] = 1.0
         pvalues[self.best_index_] = self.pvalue_
         self.best_score_ = float(mean[self.best_index_])
-        ranks = rankdata(np.nan_to_num(-mean, nan=np.inf), "min")
+        ranks = rankdata(np.where(degenerate | np.isnan(mean), np.inf, -mean), "min")
         self.cv_results_ = {
             **parameter_columns(grid.params),
             "params": grid.params,
             "mean_test_score": mean,
-            "std_test_score": found.scores[:, order].std(axis=0),
+            "std_test_score": scores.std(axis=0),
             "rank_test_score": ranks.astype(np.int32),
             "chosen": found.shares[order].astype(float),
             "pvalue": pvalues,
@@ -266,7 +274,8 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
         Returns
         -------
         routing : MetadataRouter
-            Routes `fit` and `score` to the estimator, and `fit` to the splitter.
+            Routes `fit` and `score` to the estimator, and `fit` to the splitter of
+            stability selection.
         """
         methods = (
             MethodMapping()
@@ -276,13 +285,35 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
         router = MetadataRouter(owner=type(self).__name__)
         router.add(estimator=self.estimator, method_mapping=methods)
         splits = MethodMapping().add(caller="fit", callee="split")
-        return router.add(splitter=self.cv, method_mapping=splits)
+        return router.add(splitter=_splitter(self), method_mapping=splits)
 
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
         tags.input_tags = inner.input_tags
         tags.target_tags = get_tags(split_pipeline(self.estimator)[1]).target_tags
         return tags
+
+
+def _splitter(search: KernelSearchCV) -> object | None:
+    """The search's `cv`, if it is a splitter that will be asked for folds."""
+    is_used = search.selection == "stability" and hasattr(search.cv, "split")
+    return search.cv if is_used else None
+
+
+def route_fit(search: KernelSearchCV, params: Metadata) -> tuple[Metadata, Metadata]:
+    """The metadata for a search's estimator, and those for its splitter."""
+    params = {name: value for name, value in params.items() if value is not None}
+    if get_config()["enable_metadata_routing"]:
+        routed = process_routing(search, "fit", **params)
+        return dict(routed["estimator"]["fit"]), dict(routed["splitter"]["split"])
+    for_cv = {"groups": params.pop("groups")} if "groups" in params else {}
+    if for_cv and _splitter(search) is None:
+        raise TypeError(
+            "fit got groups, which nothing here uses: they are only for a splitter "
+            'given as cv under selection="stability". Pass labels of rows that belong '
+            "together as clusters."
+        )
+    return params, for_cv
 
 
 def make_grid(search: KernelSearchCV, n_rows: int, metadata: Metadata) -> SearchGrid:
@@ -335,17 +366,19 @@ def plan_search(
     grid: SearchGrid,
     data: SearchData,
     seed: int,
-    groups: ArrayLike | None = None,
+    for_cv: Metadata,
 ) -> tuple[Calibration, Problem]:
     """How a search chooses and calibrates, and the problem that it does so on."""
     scoring, test = search.scoring, grid.paths[0].test
     scoring = scoring.name if isinstance(scoring, _Scorer) else scoring
     resamples = search.calibration == "resampling"
     folds = (
-        None if search.selection == "max" else _folds(search, data, resamples, groups)
+        None if search.selection == "max" else _folds(search, data, resamples, for_cv)
     )
     if resamples and test.method not in RESAMPLING_METHODS:
         test.set_params(method="auto")
+    if search.random_state is not None:
+        test.set_params(random_state=search.random_state)
     rule = SelectionRule(grid, scoring, folds, blind=resamples)
     problem = pose(test, data.first, data.y, data.metadata, seed, grid.specs)
     return Calibration(
@@ -362,13 +395,14 @@ def count_fits(calibration: Calibration, data: SearchData) -> int:
 
 
 def _folds(
-    search: KernelSearchCV, data: SearchData, blind: bool, groups: ArrayLike | None
+    search: KernelSearchCV, data: SearchData, blind: bool, for_cv: Metadata
 ) -> int | list[np.ndarray]:
     splitter, n = check_cv(search.cv), data.first.n_rows
     if search.cv is None or isinstance(search.cv, Integral):
         return splitter.get_n_splits()
     # Folds that depend on y would have to be made anew in every resample.
-    splits = splitter.split(np.zeros((n, 1)), np.zeros(n) if blind else data.y, groups)
+    y = np.zeros(n) if blind else data.y
+    splits = splitter.split(np.zeros((n, 1)), y, **for_cv)
     return [np.isin(np.arange(n), kept) for kept, _ in splits]
 
 

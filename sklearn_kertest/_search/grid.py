@@ -18,7 +18,10 @@ Params = dict[str, Any]
 ParamGrid = Params | Sequence[Params]
 
 # These say how the p-value is found or judged, so all candidates must agree on them.
-_COMMON = ("method", "n_resamples", "alpha", "serial", "distribution", "random_state")
+_COMMON = (
+    *("method", "n_resamples", "alpha", "random_state"),
+    *("adjustment", "serial", "distribution", "bounds"),
+)
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,13 @@ class SearchGrid:
         return clone(self.estimator).set_params(
             **clone(self.params[position], safe=False)
         )
+
+    def as_tested(self, position: int) -> BaseEstimator:
+        """The same, with the common parameters that the search has settled on."""
+        estimator, settled = self.configured(position), self.paths[0].test.get_params()
+        common = {name: settled[name] for name in _COMMON if name in settled}
+        split_pipeline(estimator)[1].set_params(**common)
+        return estimator
 
 
 def _identity(value: object) -> Hashable:

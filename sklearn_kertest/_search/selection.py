@@ -55,8 +55,8 @@ class SelectionRule:
 
     def choose(
         self, data: SearchData, evaluation: Evaluation
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The scores, of shape (n_sets, n_candidates), and each set's choice."""
+    ) -> tuple[np.ma.MaskedArray, np.ndarray]:
+        """The scores, masked for degenerate candidates, and each set's choice."""
         problem, statistic = evaluation.problem, evaluation.statistic
         snr, sets = statistic.snr[..., None], np.arange(len(statistic.snr))
         scores = (
@@ -68,7 +68,9 @@ class SelectionRule:
         for units in self._remaining(problem.design):
             fold = self.evaluate(problem.take(units), data).statistic
             votes.append(self._vote(fold, sets, fold.snr[..., None]))
-        return scores[..., 0], self._best(scores, snr, votes)[:, 0]
+        degenerate = _is_degenerate(statistic)
+        chosen = self._best(scores, snr, votes, degenerate)[:, 0]
+        return np.ma.MaskedArray(scores[..., 0], degenerate), chosen
 
     def in_every_resample(
         self, data: SearchData, problem: Problem, statistic: Statistic
@@ -78,6 +80,7 @@ class SelectionRule:
             (units, self.evaluate(problem.take(units), data).statistic)
             for units in self._remaining(problem.design)
         ]
+        degenerate = _is_degenerate(statistic)
 
         def choose(
             weights: np.ndarray, sets: np.ndarray, snr: np.ndarray
@@ -86,7 +89,8 @@ class SelectionRule:
                 self._vote(fold, sets, fold.snr_at_weights(weights[..., units], sets))
                 for units, fold in folds
             ]
-            return self._best(self._score(statistic, sets, snr), snr, votes)
+            scores = self._score(statistic, sets, snr)
+            return self._best(scores, snr, votes, degenerate[sets])
 
         return Choice(statistic, choose, problem.design.seed)
 
@@ -99,9 +103,14 @@ class SelectionRule:
         return tails.power(snr, statistic.degrees_of_freedom[sets, :, None], alpha)
 
     def _best(
-        self, scores: np.ndarray, snr: np.ndarray, votes: list[np.ndarray]
+        self,
+        scores: np.ndarray,
+        snr: np.ndarray,
+        votes: list[np.ndarray],
+        degenerate: np.ndarray,
     ) -> np.ndarray:
         """The choice in each set and draw. Power saturates, so SNR breaks its ties."""
+        scores = np.where(degenerate[..., None], -np.inf, scores)
         if not votes:
             return _argmax(scores, snr)
         # The median γ of each kernel; of two in the middle, the less regularised.
@@ -172,6 +181,11 @@ def _consumed(scorer: Callable[..., float], metadata: Metadata) -> Metadata:
     parameters = inspect.signature(scorer).parameters
     takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     return {k: v for k, v in metadata.items() if takes_all or k in parameters}
+
+
+def _is_degenerate(statistic: Statistic) -> np.ndarray:
+    """The candidates that no resample changes. Their SNR of 0 would beat chance."""
+    return statistic.deviation == 0
 
 
 def _argmax(scores: np.ndarray, tie_breaker: np.ndarray) -> np.ndarray:

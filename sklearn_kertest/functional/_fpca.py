@@ -22,7 +22,7 @@ class FPCA(ClassNamePrefixFeaturesOutMixin, CurveTransformer):
     grid : array-like of shape (n_points,), default=None
         The point of each column, in any order. If X has a multiple of `n_points`
         columns, they are channels side by side. None is the column names of X where
-        all are numbers, else even points on [0, 1].
+        all are numbers or times, else even points on [0, 1].
     n_components : int or float, default=0.95
         The number of components, or the share of the variance, between 0 and 1,
         that they must reach.

@@ -18,7 +18,7 @@ def curve_kernels(grid: ArrayLike | None = None) -> list[Kernel]:
     ----------
     grid : array-like of shape (n_points,), default=None
         The point of each column. None is the column names of X where all are
-        numbers, else even points on [0, 1].
+        numbers or times, else even points on [0, 1].
 
     Returns
     -------

@@ -22,7 +22,7 @@ class L2(OneToOneFeatureMixin, CurveTransformer):
     grid : array-like of shape (n_points,), default=None
         The point of each column, in any order. If X has a multiple of `n_points`
         columns, they are channels side by side. None is the column names of X where
-        all are numbers, else even points on [0, 1].
+        all are numbers or times, else even points on [0, 1].
 
     Attributes
     ----------
@@ -57,7 +57,7 @@ class CosineExponential(ClassNamePrefixFeaturesOutMixin, CurveTransformer):
     grid : array-like of shape (n_points,), default=None
         The point of each column, in any order. If X has a multiple of `n_points`
         columns, they are channels side by side. None is the column names of X where
-        all are numbers, else even points on [0, 1].
+        all are numbers or times, else even points on [0, 1].
 
     Attributes
     ----------
@@ -115,7 +115,7 @@ class Square(ClassNamePrefixFeaturesOutMixin, CurveTransformer):
     grid : array-like of shape (n_points,), default=None
         The point of each column, in any order. If X has a multiple of `n_points`
         columns, they are channels side by side. None is the column names of X where
-        all are numbers, else even points on [0, 1].
+        all are numbers or times, else even points on [0, 1].
 
     Attributes
     ----------
@@ -160,7 +160,7 @@ class Derivative(OneToOneFeatureMixin, CurveTransformer):
     grid : array-like of shape (n_points,), default=None
         The point of each column, in any order. If X has a multiple of `n_points`
         columns, they are channels side by side. None is the column names of X where
-        all are numbers, else even points on [0, 1].
+        all are numbers or times, else even points on [0, 1].
     order : int, default=1
         The order of the derivative.
 

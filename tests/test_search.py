@@ -399,3 +399,13 @@ def test_a_degenerate_candidate_changes_nothing(calibration, rng):
         assert_array_equal(found.cv_results_["rank_test_score"], [2, 1])
         scores.append(found.best_score_)
     assert min(scores) < 0
+
+
+@each("n_jobs", [1, 2])
+def test_refits_under_the_multiprocessing_back_end(n_jobs, X):
+    test = KSDGoodnessOfFit(GaussianMixture(2), n_resamples=9, random_state=0)
+    search = KernelSearchCV(test, {"kernel__factor": [0.5, 1]})
+    expected = search.fit(X).best_estimator_.null_distribution_
+    with parallel_config(backend="multiprocessing"):
+        search.set_params(n_jobs=n_jobs).fit(X)
+    assert_allclose(search.best_estimator_.null_distribution_, expected)

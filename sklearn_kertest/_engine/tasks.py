@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import TypeVar
 
+from joblib import wrap_non_picklable_objects
 from sklearn import config_context, get_config
 from sklearn.utils.parallel import Parallel, delayed
+from threadpoolctl import threadpool_limits
 
 from .cores import own_cores, serial_blas
 
@@ -116,19 +119,28 @@ def map_jobs(
     total: int = 0,
 ) -> Iterator[Result]:
     """Apply `function` through joblib, and yield the results in order."""
-    # A tuple keeps the Dask back end from scattering the item: scattered data die with
-    # their worker, while a task's own arguments are sent again.
-    calls = (delayed(_call)((function, item)) for item in items)
+    tasks: Iterable[Callable[[], Result]] = (partial(function, item) for item in items)
     try:
         parallel = Parallel(n_jobs, return_as="generator")
-    except ValueError:  # Some back ends give their results only all at once.
+    except ValueError:
+        # The multiprocessing back end neither streams results nor pickles closures.
         parallel = Parallel(n_jobs)
+        tasks = (wrap_non_picklable_objects(partial(_after_fork, t)) for t in tasks)
+    # A tuple keeps the Dask back end from scattering the task: scattered data die with
+    # their worker, while a call's own arguments are sent again.
+    calls = (delayed(_call)((task,)) for task in tasks)
     with progress(label, total) as advance:
         for result in parallel(calls):
             yield result
             advance(1)
 
 
-def _call(task: tuple[Callable[[Item], Result], Item]) -> Result:
+def _after_fork(task: Callable[[], Result]) -> Result:
+    # OpenMP, as in k-means, would wait for ever for the threads of the parent.
+    with threadpool_limits(1, user_api="openmp"):
+        return task()
+
+
+def _call(task: tuple[Callable[[], Result]]) -> Result:
     with serial_blas():
-        return task[0](task[1])
+        return task[0]()

@@ -58,8 +58,24 @@ def _fit_column(family: Distribution, x: np.ndarray) -> list[float]:
     centre, spread = np.median(x), x.std()
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        *shapes, loc, scale = family.fit((x - centre) / spread)
+        *shapes, loc, scale = _fit_standardised(family, (x - centre) / spread)
     return [*shapes, centre + spread * loc, spread * scale]
+
+
+def _fit_standardised(family: Distribution, x: np.ndarray) -> tuple[float, ...]:
+    *shapes, loc, scale = found = family.fit(x)
+    ends = family.support(*shapes)
+    poles = np.isinf(family.pdf(ends, *shapes))
+    # A pole that nears a row makes the likelihood infinite, and the optimiser stops
+    # anywhere. Pin the pole to that row, and fit the other rows.
+    low, high = np.where(poles, [x.min(), x.max()], loc + scale * np.array(ends))
+    inside = x[(low < x) & (x < high)]
+    if poles[1] and ends == (0, 1):
+        return family.fit(inside, floc=low, fscale=high - low)
+    for end, pole, place in zip(ends, poles, (low, high), strict=True):
+        if pole and end == 0:
+            return family.fit(inside, floc=place)
+    return found
 
 
 def _fit_mixture(family: Distribution, X: np.ndarray, seed: int) -> FrozenEstimator:

@@ -3,10 +3,15 @@
 from functools import partial
 
 import numpy as np
-from common import main, rate, repeat, row, seconds
+import pandas as pd
+from common import SHARED, has_shared, main, rate, repeat, row, seconds
 from scipy import signal, stats
+from sklearn.gaussian_process.kernels import Matern
+from sklearn.pipeline import make_pipeline
 
-from sklearn_kertest import KSDGoodnessOfFit
+from sklearn_kertest import KernelAssociationTest, KSDGoodnessOfFit, MMDTwoSample
+from sklearn_kertest.functional import L2, GPReconstruction
+from sklearn_kertest.kernels import Gaussian
 
 HALF_LINE, UNIT = (0, None), (0, 1)
 
@@ -145,8 +150,11 @@ def bounds():
     """Bounds at n = 200; 1,000 samples for the level (2 s.e. 0.014), else 200."""
     row("target", "level", "gradients", "power", "gradients", "given", width=32)
     for name, case in BOUNDED.items():
-        level = rate(repeat(_three_ways, 1000, *case, 200, False))
-        power = rate(repeat(_three_ways, 200, *case, 200, True))
+        level = list(rate(repeat(_three_ways, 1000, *case, 200, False)))
+        power = list(rate(repeat(_three_ways, 200, *case, 200, True)))
+        if case[0] is _half_normal:
+            # Its values are those of a normal's gradient, so they show no bound.
+            level[1] = power[1] = "-"
         row(name, *level, *power, width=32)
 
     row("\nunbounded target: power", "n", "function", "gradients", "open", width=33)
@@ -169,5 +177,134 @@ def bounds():
         row(f"{d} column(s)", *(1000 * t / len(samples) for t in times), width=32)
 
 
+# A member, rows from outside its family, and how many samples its fits allow.
+FAMILIES = {
+    "norm": (stats.norm(3, 2), stats.t(5), 1000),
+    "multivariate_normal": (
+        stats.multivariate_normal([1, 2, 3], np.eye(3) + 1),
+        stats.multivariate_t([1, 2, 3], np.eye(3) + 1, df=6),
+        1000,
+    ),
+    "expon": (stats.expon(5, 2), stats.weibull_min(1.3), 1000),
+    "gamma(3)": (stats.gamma(3), stats.lognorm(0.9), 600),
+    "gamma(0.5)": (stats.gamma(0.5), stats.lognorm(1.8), 400),
+    "lognorm(1)": (stats.lognorm(1), stats.gamma(1), 400),
+    "t(4)": (stats.t(4), stats.skewnorm(4), 400),
+}
+
+
+def _refitted(rng, family, law, n_resamples):
+    X = law.rvs(200, random_state=rng).reshape(200, -1)
+    test = KSDGoodnessOfFit(family, serial=False, random_state=rng)
+    if n_resamples:
+        test.set_params(method="wild", n_resamples=n_resamples)
+    test.fit(X)
+    return test.snr_, test.snr_ * test.null_distribution_[0] / test.statistic_
+
+
+def families():
+    """Families at n = 200; the bootstrap pools one resample from each sample."""
+    row("member", "samples", "level", "power", "seconds", width=32)
+    for name, (member, other, count) in FAMILIES.items():
+        family, rates = getattr(member, "dist", stats.multivariate_normal), []
+        for law, samples in ((member, count), (other, 100)):
+            observed, resampled = repeat(_refitted, samples, family, law, 1).T
+            rates.append(np.mean(observed > np.quantile(resampled, 0.95)))
+        whole = partial(_refitted, np.random.default_rng(0), family, member, None)
+        row(name, count, *rates, seconds(whole, budget=0), width=32)
+
+
+TIMES = np.linspace(0, 1, 30)
+PRIOR = Matern(0.15, nu=1.5)
+ROOT = np.linalg.cholesky(PRIOR(TIMES[:, None]))
+STEP, ALL = np.arange(30), np.ones(30, bool)
+
+
+def _sparse(r, density=1):
+    return r.random((200, 30)) < 0.2 * density
+
+
+def _ragged(r):
+    return r.uniform(0.3, 1.1, (200, 1)) > TIMES
+
+
+# The points that each group has. The fair comparison gives all groups the last pattern.
+FOLLOW_UP = {
+    "ends a third early": lambda r: (ALL, TIMES < 2 / 3),
+    "ends one point early": lambda r: (ALL, TIMES < 1),
+    "starts late; 10% missing": lambda r: (m := _sparse(r, 4.5), m & (TIMES > 0.3)),
+    "a gap in the middle": lambda r: (ALL, abs(TIMES - 0.5) > 0.2),
+    "ragged dropout": lambda r: (ALL, _ragged(r)),
+    "every 2nd, every 3rd": lambda r: (STEP % 2 == 0, STEP % 3 == 0, STEP % 6 == 0),
+    "sparse, early or late": lambda r: (
+        _sparse(r, 0.4 + 1.2 * TIMES),
+        _sparse(r, 1.6 - 1.2 * TIMES),
+        _sparse(r, 1 - 1.2 * abs(TIMES - 0.5)),
+    ),
+    "sparse, ragged dropout": lambda r: (m := _sparse(r), m & _ragged(r)),
+    "sparse, a tenth fewer": lambda r: (_sparse(r), _sparse(r, 0.9)),
+    "sparse, alike": lambda r: (m := _sparse(r), m),
+    "2 channels, one ends early": lambda r: (np.r_[ALL, ALL], np.r_[ALL, TIMES < 0.5]),
+    "3 groups": lambda r: (ALL, TIMES > 0.2, TIMES < 0.7, abs(TIMES - 0.45) < 0.25),
+    "numeric y": lambda r: (ALL, TIMES < 0.5),
+}
+
+
+def _curve_pvalue(rng, kind, X, y, how, prior):
+    test = kind(Gaussian(), n_resamples=199, random_state=rng)
+    steps = make_pipeline(prior, L2(prior.grid))
+    if how == "kernel":
+        return test.set_params(kernel__transform=steps).fit(X, y).pvalue_
+    return test.fit(steps.fit_transform(X, y if how == "pipeline" else None), y).pvalue_
+
+
+def _followed_up(rng, name, shift, how):
+    """A p-value with the gaps evened out, left unevened, or cut by hand."""
+    masks = FOLLOW_UP[name](rng)
+    kind, y = MMDTwoSample, np.arange(200) % (3 if name == "3 groups" else 2)
+    seen = np.choose(y[:, None], masks[: y.max() + 1])
+    if name == "numeric y":
+        kind, y = KernelAssociationTest, rng.random(200) * 1.7
+        seen = 0.5 + y[:, None] / 3.4 > TIMES
+    X = rng.normal(size=(200, seen.shape[1] // 30, 30)) @ ROOT.T
+    X = X.reshape(200, -1) + rng.normal(0, 0.2, seen.shape) + shift * y[:, None]
+    prior = GPReconstruction(TIMES, kernel=PRIOR, noise=0.04)
+    X = np.where(masks[-1] if how == "by hand" else seen, X, np.nan)
+    if how == "evened":
+        # The kernel's transform and a pipeline take turns.
+        how = rng.choice(["kernel", "pipeline"])
+    return _curve_pvalue(rng, kind, X, y, how, prior)
+
+
+def _halved(rng, X, how):
+    y = rng.permutation(len(X)) % 2
+    X = np.where((y[:, None] == 1) & (np.arange(X.shape[1]) >= 62), np.nan, X)
+    return _curve_pvalue(rng, MMDTwoSample, X, y, how, GPReconstruction())
+
+
+def follow_up():
+    """200 curves; 1,000 samples for the level (2 s.e. 0.014), 200 for power."""
+    row("one group", "level", "unevened", "power", "by hand", width=32)
+    for name in FOLLOW_UP:
+        shift = 0.15 if name == "3 groups" else 0.3
+        cases = (
+            (1000, 0, "evened"),
+            (100, 0, "unevened"),
+            (200, shift, "evened"),
+            (200, shift, "by hand"),
+        )
+        rates = (rate(repeat(_followed_up, n, name, *case)) for n, *case in cases)
+        row(name, *rates, width=32)
+    if has_shared():
+        # The MRI/DTI data were collected at Johns Hopkins University and the
+        # Kennedy-Krieger Institute.
+        frame = pd.read_csv(SHARED / "data" / "curves" / "dti_cca.csv")
+        cases = frame.query("case == 1 and visit == 1")
+        X = cases.loc[:, pd.to_numeric(frame.columns, errors="coerce").notna()]
+        for how in ("kernel", "pipeline"):
+            level = rate(repeat(_halved, 100, X.to_numpy(), how))
+            row(f"100 DTI halvings, {how}", level, width=32)
+
+
 if __name__ == "__main__":
-    main(bounds)
+    main(bounds, families, follow_up)

@@ -257,3 +257,11 @@ def test_the_lower_triangle_counts_as_in_scipy(rng, kind):
     lower, whole = (kind([0, 0], [[1, corner], [0.6, 1]]) for corner in (0, 0.6))
     assert_allclose(lower.logpdf(X), whole.logpdf(X))
     assert ksd(lower).fit(X).statistic_ == approx(ksd(whole).fit(X).statistic_)
+
+
+@each("member", [stats.gamma(0.4), stats.weibull_max(0.5), stats.beta(2, 0.4)])
+def test_a_pole_does_not_derail_the_fit(rng, member):
+    X = member.rvs((1000, 1), random_state=rng)
+    fitted = refitting(member.dist).set_params(n_resamples=1).fit(X).distribution_
+    assert min(fitted.args[:-2]) == approx(min(member.args), rel=0.15)
+    assert stats.kstest(X[:, 0], fitted.cdf).pvalue > 0.05

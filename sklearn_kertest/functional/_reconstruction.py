@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 from .._data.frames import Frame, column_labels, index_of, library_of, make_frame
 from ._base import CurveTransformer
 from ._gp import fit_hyperparameters, pooled_mean, posterior_mean
-from ._thinning import match_counts, unevenly_observed
+from ._thinning import even_out
 
 
 class GPReconstruction(OneToOneFeatureMixin, CurveTransformer):
@@ -22,8 +22,8 @@ class GPReconstruction(OneToOneFeatureMixin, CurveTransformer):
     such as :class:`L2`. A curve with no observed point becomes the prior mean.
 
     Reconstructed curves of two groups are exchangeable only if the groups are
-    observed alike: a curve with fewer points is drawn closer to the mean. The tests
-    and :meth:`fit_transform` see to that.
+    observed alike: far from its points, a curve is drawn to the mean. The tests and
+    :meth:`fit_transform` see to that.
 
     Parameters
     ----------
@@ -121,19 +121,19 @@ class GPReconstruction(OneToOneFeatureMixin, CurveTransformer):
         return self._like(X, self._transform(self._check_curves(X, reset=False)))
 
     def fit_transform(self, X: Frame, y: Frame = None) -> Frame:
-        """Fit, and reconstruct the curves from equally many points in each group.
+        """Fit, and reconstruct the curves from points that tell nothing of `y`.
 
         A test at the end of a pipeline cannot see the gaps, and would take a difference
-        in their number for one between the curves. So where `y` holds groups whose
-        numbers of points clearly differ, points are first dropped at random until they
-        match. ``fit(X).transform(X)`` uses every point.
+        in their number or place for one between the curves. So where the gaps clearly
+        depend on `y`, points are first dropped until they do not.
+        ``fit(X).transform(X)`` uses every point.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
             Curves, with NaN where not observed.
         y : array-like of shape (n_samples,), default=None
-            Group labels. The prior is fitted without them.
+            Group labels or numbers. The prior is fitted without them.
 
         Returns
         -------
@@ -141,8 +141,7 @@ class GPReconstruction(OneToOneFeatureMixin, CurveTransformer):
             As for :meth:`transform`.
         """
         curves = self.fit(X)._check_curves(X, reset=False)
-        if (groups := unevenly_observed(curves, y)) is not None:
-            curves = match_counts(curves, groups, np.random.default_rng(0))
+        curves = even_out(curves, y, self.grid_, np.random.default_rng(0))
         return self._like(X, self._transform(curves))
 
     def _like(self, X: Frame, curves: np.ndarray) -> Frame:

@@ -41,10 +41,7 @@ def evened_out(
         return features
     if is_finite(features.values):
         return features
-    curves, order = (
-        to_host(features.matrix()).astype(float, order="C"),
-        np.argsort(units.all_rows()),
-    )
+    curves, order = to_host(features.matrix()).copy(), np.argsort(units.all_rows())
     rows, grid = units.all_rows()[order], _grid(step, features)
     rng = generator(design.seed, Stream.THINNING, 1)
     thinned = even_out(given := curves[rows], y[units.labels()[order]], grid, rng)
@@ -52,10 +49,8 @@ def evened_out(
         return features
     curves[rows] = thinned
     # A channel that some group lacks is left with no point to fit, so it is made flat.
-    channels = curves.reshape(len(curves), -1, grid.size)
-    channels[
-        :, np.isnan(thinned).reshape(len(rows), -1, grid.size).all(axis=(0, 2))
-    ] = 0
+    lost = np.isnan(thinned).all(axis=0).reshape(-1, grid.size).all(axis=1)
+    curves[:, lost.repeat(grid.size)] = 0
     return features.with_matrix(to_device(curves, features.values))
 
 

@@ -233,10 +233,20 @@ def test_a_histogram_is_one_distribution(rng):
     assert ksd(target).fit(X).snr_ == approx(ksd(stats.uniform(0, 2)).fit(X).snr_)
 
 
+class Unfittable(stats.rv_continuous):
+    def _pdf(self, x, rate):
+        return stats.laplace.pdf(x, scale=1 / rate)
+
+    def fit(self, data):
+        raise stats.FitError
+
+
 def test_what_a_family_cannot_fit(rng):
     x = rng.normal(size=20)
     with pytest.raises(ValueError, match="Column 1 of X is constant"):
         refitting(stats.gamma).fit(np.c_[x, np.ones(20)])
+    with pytest.raises(ValueError, match="could not fit distribution=hard"):
+        refitting(Unfittable(name="hard")).fit(x[:, None])
     with pytest.raises(ValueError, match="fitted to X is singular"):
         refitting(stats.multivariate_normal).fit(np.c_[x, 0.3 * x])
     with pytest.raises(ValueError, match="ignores that the family is fitted"):

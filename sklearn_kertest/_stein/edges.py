@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .._engine.arrays import spans
 from .bounds import OUTWARDS, Bounds
 
 Gradient = Callable[[np.ndarray], np.ndarray]
@@ -34,21 +35,23 @@ def infer_bounds(
     at_edge, at_quartile = -OUTWARDS[:, None] * gradients[rows, np.arange(X.shape[1])]
     # A law on an interval may thin out towards its other end, as the gradient soars.
     soars = at_edge > 1.5 * abs(at_quartile)
-    suspect = crowded | (crowded[::-1] & soars)
-    (sides, columns), inside = np.nonzero(suspect), X[rows[0][suspect]]
-    probes, own = inside.copy(), (np.arange(len(sides)), columns)
-    probes[own] += (edge - median)[suspect] / 2
-    beyond = None if function is None else _probe(function, inside, probes)
-    if beyond is None:
-        ends = zip(probes, columns.tolist(), OUTWARDS[sides], strict=True)
-        found = np.array([_extrapolate(X, gradients, *end) for end in ends])
-    else:
-        found = beyond[own]
+    suspects = np.argwhere(crowded | (crowded[::-1] & soars))
     # Beyond a tail the gradient points back, about as hard as at the last row. Beyond
     # a bound it fails, points outwards, or has come down from a pole of either sign.
-    needed = np.maximum(0.9 * at_edge, -0.2 * at_edge)[suspect]
-    holds = np.isfinite(found) & (-OUTWARDS[sides] * found > needed)
-    limits[columns[~holds], sides[~holds]] = edge[suspect][~holds]
+    needed = np.maximum(0.9 * at_edge, -0.2 * at_edge)
+    for batch in spans(0, len(suspects), len(X)):
+        sides, columns = suspects[batch].T
+        inside, own = X[rows[0, sides, columns]], (np.arange(len(sides)), columns)
+        probes = inside.copy()
+        probes[own] += (edge - median)[sides, columns] / 2
+        beyond = None if function is None else _probe(function, inside, probes)
+        if beyond is None:
+            ends = zip(probes, columns.tolist(), OUTWARDS[sides], strict=True)
+            found = np.array([_extrapolate(X, gradients, *end) for end in ends])
+        else:
+            found = beyond[own]
+        holds = np.isfinite(found) & (-OUTWARDS[sides] * found > needed[sides, columns])
+        limits[columns[~holds], sides[~holds]] = inside[own][~holds]
     return Bounds(limits, inferred=True)
 
 
@@ -82,11 +85,12 @@ def _extrapolate(
     """A component of the gradient at the probe, from the nearer half of the rows."""
     n, d = X.shape
     near = np.argsort(-outwards * X[:, column])[: n // 2 + 1]
-    used = np.arange(d) if 6 * d < n else [column]
-    offsets, values = X[near] - probe, gradients[near, column]
+    # The column comes first, and the others follow if the rows are enough to fit them.
+    used = np.roll(np.arange(d), -column) if 6 * d < n else np.array([column])
+    offsets, values = X[near[:, None], used] - probe[used], gradients[near, column]
     offsets /= np.where(offsets.any(axis=0), abs(offsets).max(axis=0), 1)
-    plane = np.column_stack([np.ones(len(near)), offsets[:, used]])
-    cubic = np.column_stack([plane, offsets[:, [column]] ** [2, 3]])
+    plane = np.column_stack([np.ones(len(near)), offsets])
+    cubic = np.column_stack([plane, offsets[:, :1] ** [2, 3]])
     # The outermost rows are held out. A cubic foresees them in a steep tail, but not
     # at a pole or in noise, where a plane is the safer guess.
     outer, inner = slice(n // 8 + 1), slice(n // 8 + 1, None)

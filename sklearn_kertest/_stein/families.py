@@ -56,9 +56,15 @@ def fit_member(family: Distribution, X: np.ndarray, seed: int) -> Distribution:
 def _fit_column(family: Distribution, x: np.ndarray) -> list[float]:
     # SciPy's optimiser has absolute tolerances, and warns of points that it only tries.
     centre, spread = np.median(x), x.std()
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
-        *shapes, loc, scale = _fit_standardised(family, (x - centre) / spread)
+    try:
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")
+            *shapes, loc, scale = _fit_standardised(family, (x - centre) / spread)
+    except (stats.FitError, ValueError) as error:
+        raise ValueError(
+            f"SciPy could not fit distribution={family.name} to a column of X, or of a "
+            f"resample: {error} Choose another family, or freeze a fixed member."
+        ) from error
     return [*shapes, centre + spread * loc, spread * scale]
 
 

@@ -100,6 +100,10 @@ def _thinned(
     Matching point by point always works, and suits dense curves. Sparse ones share few
     points, so they are matched by their counts in wider windows.
     """
+    # A window may reach past a group's first or last point, so cut there beforehand.
+    covered = np.array([seen[groups == g].any(axis=0) for g in np.unique(groups)])
+    begun, left = covered.cumsum(axis=2), covered[..., ::-1].cumsum(axis=2)[..., ::-1]
+    seen = seen & np.all(begun * left, axis=0)
     widths = {-(-seen.shape[2] // n_windows) for n_windows in (1, 4, 16)} - {1}
     exact, levelled = _matched(seen, groups, 1, rng), _levelled(seen, groups, rng)
     others = [
@@ -125,11 +129,7 @@ def _levelled(
     shares = np.array([np.bincount(pools, row)[pools] for row in counts])
     shares = shares / members.sum(axis=1, keepdims=True)
     draws = rng.random((len(seen), len(pools)))
-    kept = (draws * shares[groups] < shares.min(axis=0)).reshape(seen.shape)
-    # A pool may reach past the first or the last point of a group.
-    so_far = counts.reshape(-1, *seen.shape[1:]).cumsum(axis=2)
-    to_come = so_far[..., -1:] - so_far + counts.reshape(so_far.shape)
-    return seen & kept & np.all(so_far * to_come, axis=0)
+    return seen & (draws * shares[groups] < shares.min(axis=0)).reshape(seen.shape)
 
 
 def _matched(

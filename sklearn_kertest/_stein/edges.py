@@ -90,13 +90,13 @@ def _extrapolate(
     offsets, values = X[near[:, None], used] - probe[used], gradients[near, column]
     offsets /= np.where(offsets.any(axis=0), abs(offsets).max(axis=0), 1)
     plane = np.column_stack([np.ones(len(near)), offsets])
-    cubic = np.column_stack([plane, offsets[:, :1] ** [2, 3]])
-    # The outermost rows are held out. A cubic foresees them in a steep tail, but not
+    quintic = np.column_stack([plane, offsets[:, :1] ** [2, 3, 4, 5]])
+    # The outermost rows are held out. A quintic foresees them in a steep tail, but not
     # at a pole or in noise, where a plane is the safer guess.
     outer, inner = slice(n // 8 + 1), slice(n // 8 + 1, None)
-    for terms in (cubic, plane):
+    for terms in (quintic, plane):
         coefficients = np.linalg.lstsq(terms[inner], values[inner])[0]
         errors = terms[outer] @ coefficients - values[outer]
-        if np.linalg.norm(errors) < 0.1 * np.linalg.norm(values[outer]):
+        if np.linalg.norm(errors) < 0.01 * np.linalg.norm(values[outer]):
             break
     return coefficients[0]

@@ -77,10 +77,10 @@ def evaluate_target(
         if len(bounds.columns):
             limits = _limits_of_scores(distribution, limits)
         X = pull = to_device(scores, X)
+    elif distribution is None:
+        pull = X
     else:
-        pull = (
-            X if distribution is None else to_device(_pull(distribution, features), X)
-        )
+        pull = to_device(_pull(distribution, features), X)
 
     if len(columns := Bounds(limits).columns):
         rows, pull = to_host(X).copy(), to_host(pull).copy()

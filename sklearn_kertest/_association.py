@@ -7,18 +7,25 @@ from ._base import BaseResponseTest, Fitted, metadata_requests, power_of, rescor
 from ._data.columns import read_columns
 from ._data.features import Features
 from ._inference.problem import Problem
-from ._matrices import kernel_matrix
-from ._nulls.choice import RESAMPLING_METHODS, Settings, choose_design
+from ._matrices import KernelLike, kernel_matrix
+from ._nulls.choice import (
+    PUBLISHED_METHODS,
+    RESAMPLING_METHODS,
+    Settings,
+    choose_design,
+)
 from ._nulls.design import Design
-from ._nulls.responses import model_response
+from ._nulls.responses import Scheme, model_response
+from ._validation import Seed, check_option
 
 
 class KernelAssociationTest(BaseResponseTest):
-    r"""Test whether the mean of a response depends on a set of features.
+    r"""Test whether a response depends on a set of features.
 
-    In the model :math:`y = \mu + h(x) + \varepsilon`, the null hypothesis is
-    :math:`h = 0`. With :math:`z` the standardised response and :math:`A` the
-    U-centred kernel matrix, the statistic is
+    The null hypothesis is that y is independent of X, given any covariates. The power
+    is aimed at the mean: at any :math:`h` in :math:`y = \mu + h(x) + \varepsilon`.
+    With :math:`z` the standardised response and :math:`A` the U-centred kernel matrix,
+    the statistic is
 
     .. math:: T_n = \frac{1}{n(n-1)} \sum_{i \ne j} A_{ij} z_i z_j,
 
@@ -33,19 +40,27 @@ class KernelAssociationTest(BaseResponseTest):
     regularization : float, default=None
         γ in ``K − K(nγI + K)⁻¹K``, where K is centred and scaled to trace n. A smaller
         γ gives weak directions more weight. Above 10,000 rows it needs `n_components`.
+    adjustment : {"auto", "linear"}, default="auto"
+        How covariates enter. "auto" adds the curves, products and indicators of them
+        that help to explain y, and weights the rows if the spread of y follows them.
+        "linear" takes them as given, as the last three methods always do.
     method : str, default="auto"
         How the p-value is found.
 
         - "auto": resample until the p-value is settled, enumerate where there are few
           arrangements, and go beyond the last resample by splitting, down to 1e-12.
         - "permutation", "wild": exactly `n_resamples` permutations, or random signs.
-          Signs allow the spread of y to depend on X.
+          Signs test the mean alone: the spread of y may depend on X.
         - "pearson3": a law with the exact first three permutation moments.
         - "satterthwaite", "normal": the approximations of He et al., which are too
           small in the tail.
         - "skat": the score test of Liu, Lin and Ghosh (2007), as SKAT computes it.
     n_resamples : int, default=None
         None is 9,999.
+    serial : "auto" or bool, default="auto"
+        Whether the rows are a series, which is then tested in separated blocks. "auto"
+        checks if both X and the residuals of y are autocorrelated, unless `fit` gets
+        `clusters` or `method` is one of the last three.
     n_components : int, default=None
         The rank of a Nyström approximation of the kernel, which makes the test linear
         in the number of rows and keeps its level exact.
@@ -74,6 +89,8 @@ class KernelAssociationTest(BaseResponseTest):
         The estimated power against an effect of the observed size.
     kernel_ : kernel
         The kernel, with a number for its length scale and its transform frozen.
+    serial_ : bool
+        Whether the rows were treated as a series.
     null_distribution_ : ndarray of shape (n_draws,)
         The resampled statistics, where the method resamples.
     n_features_in_ : int
@@ -102,14 +119,41 @@ class KernelAssociationTest(BaseResponseTest):
     True
     """
 
-    _methods = (*RESAMPLING_METHODS, "pearson3", "satterthwaite", "normal", "skat")
+    _methods = (*RESAMPLING_METHODS, "pearson3", *PUBLISHED_METHODS)
     _title = "Kernel association test"
-    _hypothesis = "the mean of y does not depend on X"
+    _hypothesis = "y is independent of X"
     _statistic_name = "Statistic"
 
     __metadata_request__fit, __metadata_request__score = metadata_requests(
         "covariates", "strata", "clusters"
     )
+
+    def __init__(
+        self,
+        kernel: KernelLike = None,
+        *,
+        regularization: float | None = None,
+        adjustment: str = "auto",
+        method: str = "auto",
+        n_resamples: int | None = None,
+        serial: str | bool = "auto",
+        n_components: int | None = None,
+        alpha: float = 0.05,
+        random_state: Seed = None,
+        verbose: int = 0,
+    ) -> None:
+        super().__init__(
+            kernel,
+            regularization=regularization,
+            method=method,
+            n_resamples=n_resamples,
+            serial=serial,
+            n_components=n_components,
+            alpha=alpha,
+            random_state=random_state,
+            verbose=verbose,
+        )
+        self.adjustment = adjustment
 
     def fit(
         self,
@@ -130,8 +174,8 @@ class KernelAssociationTest(BaseResponseTest):
             The response. Strings, booleans and categoricals are classes, and so are
             exactly two values. All other numbers are numbers.
         covariates : array-like of shape (n_samples, n_covariates), default=None
-            Numeric or categorical variables to adjust for: by a linear model, or by a
-            logistic one if y is classes. An intercept is always included.
+            Numeric or categorical variables to adjust for: by least squares, or by a
+            logistic model if y is classes. An intercept is always included.
         strata : array-like of shape (n_samples,), default=None
             Labels of rows that may be compared: y is permuted within each stratum.
         clusters : array-like of shape (n_samples,), default=None
@@ -185,9 +229,19 @@ class KernelAssociationTest(BaseResponseTest):
         """The mean of ``k(x_i, x_j) z_i z_j`` over pairs, for the residuals z of y."""
         self._require(y)
         columns = [c.as_classes_if_binary() for c in read_columns(y, "y", X.n_rows)]
-        response = model_response(columns, covariates, strata)
+        is_flexible = self.adjustment == "auto" and self.method not in PUBLISHED_METHODS
+        response = model_response(columns, covariates, strata, is_flexible)
         design = choose_design(X, response, settings, clusters)
         return Problem(design, kernel_matrix, _one_over_pairs)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_option(self.adjustment, "adjustment", ("auto", "linear"))
+
+    def _null_hypothesis(self, design: Design) -> str:
+        if design.schemes == (Scheme.SIGNS,):
+            return "the mean of y does not depend on X"
+        return self._hypothesis
 
     def _set_own_attributes(self, fitted: Fitted) -> None:
         self.power_ = power_of(fitted.result, self.alpha)

@@ -29,6 +29,7 @@ from ._inference.problem import Evaluation, Problem
 from ._inference.result import Request, Result
 from ._matrices import KernelLike, KernelSpec, is_precomputed, unit_scaler
 from ._nulls.choice import Settings
+from ._nulls.design import Design
 from ._validation import (
     Seed,
     check_level,
@@ -117,11 +118,13 @@ class BaseKernelTest(KernelMixin, metaclass=ABCMeta):
 
     method: str
     n_resamples: int | None
+    serial: str | bool
     n_components: int | None
     alpha: float
     random_state: Seed
     verbose: int
     kernel_: KernelLike
+    serial_: bool
 
     @abstractmethod
     def _problem(self, X: Features, y: Frame, settings: Settings) -> Problem:
@@ -130,6 +133,10 @@ class BaseKernelTest(KernelMixin, metaclass=ABCMeta):
     def _check_parameters(self) -> None:
         check_option(self.method, "method", self._methods)
         check_level(self.alpha)
+        if not (isinstance(self.serial, bool | np.bool_) or self.serial == "auto"):
+            raise ValueError(
+                f'serial must be "auto", True or False; got {self.serial!r}.'
+            )
         if isinstance(self.kernel, type):
             raise ValueError(
                 f"kernel is a class; make an instance, as in {self.kernel.__name__}()."
@@ -137,6 +144,10 @@ class BaseKernelTest(KernelMixin, metaclass=ABCMeta):
         for name in ("n_resamples", "n_components"):
             if getattr(self, name) is not None:
                 check_number(getattr(self, name), name, "None or ", Integral)
+
+    def _as_rows(self, X: Frame, metadata: Metadata) -> tuple[Frame, Metadata]:
+        """X and its metadata with a row for each sample, if they come otherwise."""
+        return X, metadata
 
     def _read(self, X: Frame, reset: bool) -> Features:
         return read_features(
@@ -146,6 +157,7 @@ class BaseKernelTest(KernelMixin, metaclass=ABCMeta):
     def _fit(self: Self, X: Frame, y: Frame, **metadata: Frame) -> Self:
         with fitting(self, X):
             specs = [kernel_spec(self)]
+            X, metadata = as_rows(self, X, metadata)
             check_aligned(X=X, y=y, **metadata)
             features, seed = read_x(self, X), draw_seed(self.random_state)
             problem = pose(self, features, y, metadata, seed, specs)
@@ -162,7 +174,10 @@ class BaseKernelTest(KernelMixin, metaclass=ABCMeta):
 
     def _resolved_params(self) -> dict[str, object]:
         """The parameters that `fit` resolved."""
-        return {"kernel": self.kernel_}
+        return {"kernel": self.kernel_, "serial": self.serial_ and self.serial}
+
+    def _null_hypothesis(self, design: Design) -> str:
+        return self._hypothesis
 
     def _setting_rows(self) -> list[tuple[str, str]]:
         """What the summary says of this test's own parameters."""
@@ -212,6 +227,12 @@ def request_of(test: BaseKernelTest, keep: bool = False) -> Request:
     return Request(test.method, test.n_resamples, test.alpha, keep)
 
 
+def as_rows(
+    test: BaseKernelTest, X: Frame, metadata: Metadata
+) -> tuple[Frame, Metadata]:
+    return test._as_rows(X, metadata)
+
+
 def read_x(test: BaseKernelTest, X: Frame) -> Features:
     """Validate X, and record its columns on the test."""
     return test._read(X, reset=True)
@@ -238,7 +259,8 @@ def pose(
 def _settings(test: BaseKernelTest, seed: int, specs: Sequence[KernelSpec]) -> Settings:
     regularised = any(np.isfinite(spec.regularization).any() for spec in specs)
     approximate = any(spec.n_components for spec in specs)
-    return Settings(seed, test.method, regularised, approximate)
+    serial = test.serial if isinstance(test.serial, str) else bool(test.serial)
+    return Settings(seed, test.method, serial, test.alpha, regularised, approximate)
 
 
 def record(test: BaseKernelTest, fitted: Fitted, metadata: Metadata) -> None:
@@ -247,7 +269,7 @@ def record(test: BaseKernelTest, fitted: Fitted, metadata: Metadata) -> None:
     resolved = fitted.evaluation.resolved[fitted.kernel]
     test.statistic_, test.snr_ = float(result.statistic[0]), float(result.snr[0])
     test.pvalue_, test.pvalue_method_ = float(result.pvalue[0]), str(result.method[0])
-    test.kernel_ = resolved.kernel()
+    test.kernel_, test.serial_ = resolved.kernel(), design.units.in_series
     for name, value in resolved.attributes.items():
         setattr(test, name, value)
     if result.resamples is not None:
@@ -261,6 +283,9 @@ def record(test: BaseKernelTest, fitted: Fitted, metadata: Metadata) -> None:
     test._counts = fitted.features.n_rows, design.units.n_rows, design.units.count
     needed = ("covariates", "gradients")
     test._required = [name for name in needed if metadata.get(name) is not None]
+    test._tested = test._null_hypothesis(design)
+    test._tested += ", given the covariates" * ("covariates" in test._required)
+    test._tested += ", within each stratum" * (design.response.strata is not None)
     test._set_own_attributes(fitted)
 
 
@@ -294,6 +319,7 @@ def rescore(
                 "scikit-learn's searches, route them there with "
                 "sklearn.set_config(enable_metadata_routing=True)."
             )
+    X, metadata = as_rows(test, X, metadata)
     check_aligned(X=X, y=y, **metadata)
     features = test._read(X, reset=False)
     resolved = type(test)(**test.get_params(deep=False) | test._resolved_params())
@@ -319,11 +345,10 @@ def report(test: BaseKernelTest) -> tuple[str, list[tuple[str, str]]]:
     data = f"{n_rows:,} rows, {width:,} column{'s' * (width != 1)}"
     data += f", {n_used:,} rows tested" * (n_used != n_rows)
     data += f", in {n_units:,} independent units" * (n_units != n_used)
-    given = ", given the covariates" * ("covariates" in test._required)
     n_resamples = len(getattr(test, "null_distribution_", ()))
     verdict = "rejected" if test.reject_ else "not rejected"
     return test._title, [
-        ("Null hypothesis", test._hypothesis + given),
+        ("Null hypothesis", test._tested),
         ("Data", data),
         *(("Design", note) for note in test._notes),
         ("Kernel", _summary.describe(test.kernel_, 110)),
@@ -348,6 +373,7 @@ class BaseResponseTest(BaseKernelTest):
         regularization: float | None = None,
         method: str = "auto",
         n_resamples: int | None = None,
+        serial: str | bool = "auto",
         n_components: int | None = None,
         alpha: float = 0.05,
         random_state: Seed = None,
@@ -357,6 +383,7 @@ class BaseResponseTest(BaseKernelTest):
         self.regularization = regularization
         self.method = method
         self.n_resamples = n_resamples
+        self.serial = serial
         self.n_components = n_components
         self.alpha = alpha
         self.random_state = random_state

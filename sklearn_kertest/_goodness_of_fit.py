@@ -2,10 +2,10 @@
 
 from functools import partial
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from ._base import BaseKernelTest, metadata_requests, rescore
+from ._base import BaseKernelTest, Metadata, metadata_requests, rescore
+from ._data.chains import Chains, flatten_chains
 from ._data.features import Features, read_features
 from ._data.frames import Frame
 from ._inference.problem import Problem
@@ -71,8 +71,8 @@ class KSDGoodnessOfFit(BaseKernelTest):
     n_resamples : int, default=None
         None is 9,999, or 199 for a family.
     serial : "auto" or bool, default="auto"
-        Whether the rows are a Markov chain, which is then tested in separated blocks.
-        "auto" checks for autocorrelation, unless `fit` gets `clusters`.
+        Whether the rows are Markov chains, which are then tested in separated blocks.
+        "auto" checks for autocorrelation, unless `fit` gets ten or more `clusters`.
     n_components : int, default=None
         The number of random frequencies that approximate the kernel, which makes the
         test linear in the number of rows.
@@ -181,15 +181,17 @@ class KSDGoodnessOfFit(BaseKernelTest):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The sample. A chain must be in its own order.
+            The sample. A chain must be in its own order. Several chains may be stacked
+            or interleaved, an array of (chain, draw, column) or (draw, chain, column),
+            or an xarray object with the dimensions "chain" and "draw".
         y : None
             Ignored.
         gradients : array-like of shape (n_samples, n_features), default=None
             The gradient of the target's log density at each row, in place of
             `distribution`.
         clusters : array-like of shape (n_samples,), default=None
-            Labels of rows that depend on each other, such as the draws of each of many
-            chains. A cluster shares one sign.
+            Labels of rows that depend on each other, such as the draws of each chain.
+            A cluster shares one sign; a few chains are cut into blocks.
 
         Returns
         -------
@@ -237,8 +239,7 @@ class KSDGoodnessOfFit(BaseKernelTest):
         X.check_finite()
         gradients = read_gradients(gradients, self.distribution, X)
         bounds, refits = read_bounds(self.bounds, X), is_family(self.distribution)
-        is_default = self.distribution is None and gradients is None
-        target = FitTarget(self.serial, refits, is_default)
+        target = FitTarget(refits, isinstance(clusters, Chains))
         design = choose_design(X, target, settings, clusters)
         matrix = partial(stein_matrix, self.distribution, gradients, bounds)
         simulate = simulate_member if refits else None
@@ -248,15 +249,20 @@ class KSDGoodnessOfFit(BaseKernelTest):
         on_curves = isinstance(self.distribution, Measure)
         return IMQ(transform=None if on_curves else unit_scaler())
 
+    def _as_rows(self, X: Frame, metadata: Metadata) -> tuple[Frame, Metadata]:
+        X, gradients, chains = flatten_chains(X, metadata.get("gradients"))
+        if chains is None:
+            return X, metadata
+        if metadata.get("clusters") is not None:
+            raise ValueError("X has an axis of chains, so leave out clusters.")
+        given = {} if gradients is None else {"gradients": gradients}
+        return X, {"clusters": chains, **given}
+
     def _read(self, X: Frame, reset: bool) -> Features:
         return read_features(self, X, reset=reset)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        if not (isinstance(self.serial, bool | np.bool_) or self.serial == "auto"):
-            raise ValueError(
-                f'serial must be "auto", True or False; got {self.serial!r}.'
-            )
         refits = is_family(self.distribution)
         if refits and self.method == "pearson3":
             raise ValueError(
@@ -271,8 +277,7 @@ class KSDGoodnessOfFit(BaseKernelTest):
             )
 
     def _resolved_params(self) -> dict[str, object]:
-        resolved = {"distribution": self.distribution_, "serial": self.serial_}
-        resolved["bounds"] = self._bounds
+        resolved = {"distribution": self.distribution_, "bounds": self._bounds}
         return super()._resolved_params() | resolved
 
     def _setting_rows(self) -> list[tuple[str, str]]:

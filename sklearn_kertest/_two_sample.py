@@ -47,6 +47,10 @@ class MMDTwoSample(BaseResponseTest):
         As in :class:`KernelAssociationTest`.
     n_resamples : int, default=None
         None is 9,999.
+    serial : "auto" or bool, default="auto"
+        Whether the rows are a series, which is then tested in separated blocks. "auto"
+        checks if the labels come in runs and X is autocorrelated within the groups,
+        unless `fit` gets `clusters`.
     n_components : int, default=None
         The rank of a Nyström approximation of the kernel, which makes the test linear
         in the number of rows and keeps its level exact.
@@ -65,14 +69,16 @@ class MMDTwoSample(BaseResponseTest):
         The p-value, which is never 0.
     pvalue_method_ : str
         What gave the p-value: "exact" (enumeration), "permutation", "wild" (for
-        clusters of unequal size), "splitting", "bound" (it is below 1e-12) or
-        "pearson3".
+        a series, or clusters of unequal size), "splitting", "bound" (it is below
+        1e-12) or "pearson3".
     reject_ : bool
         Whether ``pvalue_ <= alpha``.
     snr_ : float
         The statistic over its null standard deviation.
     kernel_ : kernel
         The kernel, with a number for its length scale and its transform frozen.
+    serial_ : bool
+        Whether the rows were treated as a series.
     null_distribution_ : ndarray of shape (n_draws,)
         The resampled statistics, where the method resamples.
     classes_ : ndarray of shape (n_groups,)
@@ -231,6 +237,15 @@ class MMDTwoSample(BaseResponseTest):
             units.labels()
         ]
         self._embedding_ = Embedding.of(self.kernel_, fitted.features, weights)
+        self._sizes = np.bincount(classes, units.all_sizes(), len(order))[order]
+
+    def _setting_rows(self) -> list[tuple[str, str]]:
+        # A second sample of a few whole numbers, passed as y, shows here as its groups.
+        shown = zip(self.classes_[:6].tolist(), self._sizes, strict=False)
+        groups = ", ".join(f"{name!r} ({size:,.0f} rows)" for name, size in shown)
+        if len(self.classes_) > 6:
+            groups += f" and {len(self.classes_) - 6:,} more"
+        return [("Groups in y", groups), *super()._setting_rows()]
 
 
 def _to_squared_mmd(design: Design) -> float:

@@ -1,13 +1,13 @@
 """Seeded fits across tests, methods, designs, searches and scans.
 
-``data/recorded.json`` has what version 0.1 gave for each. Running this file prints the
-same for the installed version.
+``data/recorded.json`` has what version 0.1 gave for each, whose adjustment was linear.
+Running this file prints the same for the installed version.
 """
 
 import json
 
 import numpy as np
-from scipy import signal, sparse, special, stats
+from scipy import sparse, special, stats
 from sklearn.feature_selection import SelectKBest
 from sklearn.gaussian_process.kernels import RBF, Matern, RationalQuadratic
 from sklearn.mixture import GaussianMixture
@@ -36,10 +36,8 @@ def cases(n):
     groups, three = y > 0.3, np.digitize(y, [-0.5, 0.5]).astype(str)
     binary = rng.random(n) < special.expit(Z[:, 0] + y)
     unequal = np.sort(rng.integers(n // 2, size=n))
-    few = np.minimum(rows**2 // (n * n // 8), 7)
     rare = rng.binomial(2, 0.02, (n, 6))
     thin = sparse.csr_array(rng.normal(size=(n, 2000)) * (rng.random((n, 2000)) < 0.01))
-    chain = signal.lfilter([0.8], [1, -0.6], X, axis=0)
     sets = {"a": [0, 1], "b": [1, 2, 3], "c": [0, 3]}
     grid = {"kernel__factor": [0.5, 2], "regularization": [0.01, 1]}
     named = [
@@ -50,7 +48,6 @@ def cases(n):
     methods = ["permutation", "wild", "pearson3", "satterthwaite", "normal", "skat"]
     designs = {
         "covariates": (y + Z[:, 0], {"covariates": Z}),
-        "uneven spread": (y * np.exp(Z[:, 0]), {"covariates": Z}),
         "logistic": (binary, {"covariates": Z}),
         "multinomial": (three, {"covariates": Z}),
         "strata": (y, {"strata": rows % 3}),
@@ -58,7 +55,6 @@ def cases(n):
         "strata and covariates": (y, {"strata": rows % 3, "covariates": Z}),
         "clusters": (y, {"clusters": rows // 2}),
         "unequal clusters": (y, {"clusters": unequal}),
-        "few clusters": (y, {"clusters": few}),
         "two responses": (np.c_[y, Z[:, 0]], {}),
     }
     found = {
@@ -84,7 +80,6 @@ def cases(n):
         "KSD, rational": (K(kernel=RationalQuadratic(2, 3)), (X,), {}),
         "KSD, gamma": (K(stats.gamma(3)), (rng.gamma(3, size=(n, 1)),), {}),
         "KSD, clusters": (K(), (X,), {"clusters": unequal}),
-        "KSD, chain": (K(), (chain,), {}),
         "KSD, frequencies": (K(n_components=20), (X,), {}),
         "KSD, family": (K(GaussianMixture(), n_resamples=19), (X,), {}),
         "search, association": (S(A()), (X, y), {"covariates": Z}),
@@ -126,7 +121,8 @@ def cases(n):
 
 def results(estimator, data, metadata):
     """The statistics, SNRs and p-values of one seeded fit."""
-    fitted = estimator.set_params(random_state=0).fit(*data, **metadata)
+    linear = {key: "linear" for key in estimator.get_params() if "adjustment" in key}
+    fitted = estimator.set_params(random_state=0, **linear).fit(*data, **metadata)
     keys = ("statistic", "snr", "pvalue")
     if isinstance(fitted, FeatureSetScan):
         return {key: fitted.results_[key].tolist() for key in keys}

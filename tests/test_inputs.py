@@ -91,8 +91,8 @@ def test_all_rows_equal_are_equally_deep():
 
 
 def test_all_rows_equal_in_goodness_of_fit():
-    with pytest.warns(UserWarning, match="equal|constant"):
-        assert result("fit", np.ones((N, 3)), None)[1] == 1
+    with pytest.raises(ValueError, match="never moved"):
+        result("fit", np.ones((N, 3)), None)
 
 
 @each("value", [0.1, "a", True])

@@ -261,14 +261,6 @@ def test_few_independent_rows_are_never_refused_as_a_chain(rng):
     assert sum(test.fit(x[:, None]).serial_ for x in samples[most_alike]) > 0
 
 
-@pytest.mark.parametrize("n", [20, 100, 1000])
-def test_sorted_rows_are_refused_as_a_chain(rng, n):
-    X = np.sort(rng.normal(size=(n, 1)), axis=0)
-    with pytest.raises(ValueError, match="serial=False"):
-        KSDGoodnessOfFit().fit(X)
-    assert KSDGoodnessOfFit(serial=False, random_state=0).fit(X).pvalue_ > 1e-3
-
-
 def test_a_half_that_the_covariates_separate_shows_nothing(rng):
     X, Z = rng.normal(size=(40, 2)), rng.normal(size=(40, 3))
     y = np.argsort(np.argsort(Z[:, 0] + 0.7 * rng.normal(size=40))) >= 28

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import signal, special
+from sklearn.base import clone
 from sklearn.mixture import GaussianMixture
 
 from sklearn_kertest import (
@@ -29,6 +30,10 @@ RARE = (ROWS % 17 == 0)[:, None] * 1.0
 ONE_OR_THREE = np.repeat(np.arange(60), [1, 3] * 30)
 SMALL_FIRST = np.repeat(np.arange(60), [1] * 30 + [3] * 30)
 FEW = np.repeat(np.arange(8), [10, 20] * 4)
+TWO_OR_THREE = np.repeat(np.arange(48), [2, 3] * 24)
+LONE = np.repeat(np.arange(12), [1] + [10] * 11)
+COPIED = X[np.where(ROWS % 25 == 9, ROWS - 7, ROWS)]
+LINEAR = A(adjustment="linear")
 CHAIN = signal.lfilter([1], [1, -0.5], X, axis=0)
 
 
@@ -43,28 +48,39 @@ RULES = {
     "classes": (A(), X, ROWS % 2, {}, [PERMUTE], N, N, ""),
     "wild": (A(method="wild"), X, NOISE, {}, [SIGNS], N, N, ""),
     "strata": (A(), X, NOISE, {"strata": ROWS % 3}, [PERMUTE], N, N, ""),
-    "even spread": (A(), X, Z + NOISE, {"covariates": Z}, [PERMUTE], N, N, ""),
-    "uneven spread": (
-        *(A(), X, NOISE * np.exp(Z), {"covariates": Z}),
-        *([PERMUTE, SIGNS], N, N, "spread of y"),
-    ),
-    "uneven spread, permutation asked for": (
-        *(A(method="permutation"), X, NOISE * np.exp(Z), {"covariates": Z}),
-        *([PERMUTE], N, N, ""),
-    ),
-    "uneven spread in strata": (
-        *(A(), X, NOISE * np.exp(Z), {"covariates": Z, "strata": ROWS % 2}),
-        *([PERMUTE], N, N, ""),
-    ),
-    "classes with covariates": (
-        A(),
+    "covariates": (A(), X, Z + NOISE, {"covariates": Z}, [PERMUTE], N, N, "further"),
+    "linear covariates": (
+        LINEAR,
         X,
-        NOISE > Z,
+        Z + NOISE,
         {"covariates": Z},
-        [FITTED],
+        [PERMUTE],
         N,
         N,
         "",
+    ),
+    "uneven spread": (
+        *(A(), X, NOISE * np.exp(Z), {"covariates": Z}),
+        *([PERMUTE], N, N, "spread of y"),
+    ),
+    "uneven spread, linear": (
+        *(LINEAR, X, NOISE * np.exp(Z), {"covariates": Z}),
+        *([Scheme.STUDENTISED], N, N, "spread of y"),
+    ),
+    "uneven spread in strata": (
+        *(A(), X, NOISE * np.exp(Z), {"covariates": Z, "strata": ROWS % 2}),
+        *([PERMUTE], N, N, "spread of y"),
+    ),
+    "uneven spread in pairs": (
+        *(LINEAR, X, NOISE * np.exp(Z), {"covariates": Z, "strata": ROWS // 2}),
+        *([PERMUTE], N, N, ""),
+    ),
+    "a published method": (
+        *(A(method="skat"), COPIED, NOISE * np.exp(Z), {"covariates": Z}),
+        *([PERMUTE], N, N, ""),
+    ),
+    "classes with covariates": (
+        *(LINEAR, X, NOISE > Z, {"covariates": Z}, [FITTED], N, N, ""),
     ),
     "classes with constant covariates": (
         *(A(), X, NOISE > Z, {"covariates": np.ones(N)}, [PERMUTE], N, N, ""),
@@ -82,22 +98,44 @@ RULES = {
         *(A(method="wild"), X, NOISE, {"clusters": FEW}, [SIGNS], 8, N, ""),
     ),
     "unequal clusters, logistic": (
-        *(A(), X, ONE_OR_THREE % 3 == 0, {"clusters": ONE_OR_THREE, "covariates": Z}),
+        *(LINEAR, X, ONE_OR_THREE % 3 == 0),
+        {"clusters": ONE_OR_THREE, "covariates": Z},
         *([FITTED], 60, N, ""),
     ),
-    "few clusters": (A(), X, NOISE, {"clusters": FEW}, [PERMUTE], 8, 80, "too few"),
-    "few clusters in a group": (
-        *(M(), X, ONE_OR_THREE < 9, {"clusters": ONE_OR_THREE}),
-        *([PERMUTE], 60, 60, "too few"),
+    "few clusters": (M(), X, FEW < 4, {"clusters": FEW}, [PERMUTE], 8, N, ""),
+    "few clusters, whose sizes follow y": (
+        *(M(), X, FEW % 2, {"clusters": FEW}, [PERMUTE], 8, 80, "80 of 120 rows"),
+    ),
+    "a cluster of one row": (
+        *(M(), X[:111], LONE % 2, {"clusters": LONE}, [PERMUTE], 11, 110, "11 of 12"),
     ),
     "regularised": (
-        *(A(regularization=0.1), X, NOISE, {"clusters": ONE_OR_THREE}),
-        *([PERMUTE], 60, 60, "regularised"),
+        *(M(regularization=0.1), X, SMALL_FIRST < 30, {"clusters": SMALL_FIRST}),
+        *([PERMUTE], 60, 60, "60 of 120 rows"),
     ),
     "unequal clusters, permutation": (
-        *(A(method="permutation"), X, NOISE, {"clusters": ONE_OR_THREE}),
-        *([PERMUTE], 60, 60, "needs them equal"),
+        *(M(method="permutation"), X, ONE_OR_THREE < 30, {"clusters": ONE_OR_THREE}),
+        *([PERMUTE], 60, N, ""),
     ),
+    "too few clusters to reject": (
+        *(
+            M(),
+            X,
+            ROWS < 60,
+            {"clusters": ROWS // 20},
+            [PERMUTE],
+            6,
+            N,
+            "cannot reject",
+        ),
+    ),
+    "copies": (M(), COPIED, ROWS < 60, {}, [PERMUTE], N - 5, N - 5, "5 row(s) repeat"),
+    "copies in X alone": (A(), COPIED, NOISE, {}, [PERMUTE], N, N, ""),
+    "copies, fit": (K(), COPIED, None, {}, [SIGNS], N - 5, N, "5 row(s) repeat"),
+    "a series, shuffled labels": (M(), CHAIN, NOISE > 0, {}, [PERMUTE], N, N, ""),
+    "a series, independent errors": (A(), CHAIN, NOISE, {}, [PERMUTE], N, N, ""),
+    "a series, denied": (M(serial=False), CHAIN, ROWS < 60, {}, [PERMUTE], N, N, ""),
+    "sorted": (K(), X[np.argsort(X[:, 0])], None, {}, [SIGNS], N, N, ""),
     "sizes follow y": (
         *(M(), X, SMALL_FIRST < 30, {"clusters": SMALL_FIRST}),
         *([SIGNS, PERMUTE], 60, N, "larger of"),
@@ -108,10 +146,10 @@ RULES = {
     ),
     "rare values, and sizes follow y": (
         *(M(), RARE, SMALL_FIRST < 30, {"clusters": SMALL_FIRST}),
-        *([PERMUTE], 60, 60, "rare values"),
+        *([PERMUTE], 60, 60, "60 of 120 rows"),
     ),
     "fit": (K(), X, None, {}, [SIGNS], N, N, ""),
-    "fit, clusters": (K(), CHAIN, None, {"clusters": FEW}, [SIGNS], 8, N, ""),
+    "fit, clusters": (K(), X, None, {"clusters": FEW}, [SIGNS], 8, N, ""),
     "fit, no chain": (K(serial=False), CHAIN, None, {}, [SIGNS], N, N, ""),
     "family, clusters": (
         *(K(GaussianMixture()), X, None, {"clusters": FEW}, [SIGNS], 8, 8, "one row"),
@@ -121,7 +159,7 @@ RULES = {
         *([SIGNS], 512, 600, ""),
     ),
     "a small table in groups": (
-        *(K(), X + 5 * (ROWS[:, None] // 40), None, {}, [SIGNS], 4, 68, "0.125"),
+        *(K(), X + 5 * (ROWS[:, None] // 40), None, {}, [SIGNS], N, N, "too few"),
     ),
 }
 
@@ -134,32 +172,42 @@ def test_units_and_schemes(rule, recwarn):
     assert (design.units.count, design.units.n_rows) == (n_units, n_rows)
     notes = " ".join(note.text for note in design.notes)
     assert words in notes and bool(words) == bool(notes)
-    assert len(recwarn) == (n_rows < len(X))
+    assert len(recwarn) == any(w in notes for w in ("tested", "cannot", "too few"))
     if not isinstance(getattr(test, "distribution", None), GaussianMixture):
-        summary = test.set_params(n_resamples=9).fit(X, y, **metadata).summary()
+        summary = clone(test).set_params(n_resamples=9).fit(X, y, **metadata).summary()
         assert words in " ".join(summary.split())
 
 
-@pytest.mark.parametrize("test, rows", [(K(), CHAIN), (K(serial=True), X)])
-def test_a_chain_keeps_every_other_block(test, rows, recwarn):
-    units = problem_of(test, rows)[0].design.units
-    length = units.sizes[0]
-    assert units.in_series and units.count >= 6 and not recwarn
-    np.testing.assert_array_equal(units.rows, ROWS[ROWS // length % 2 == 0])
+@pytest.mark.parametrize(
+    "test, rows, y, scheme",
+    [
+        (K(), CHAIN, None, SIGNS),
+        (K(serial=True), X, None, SIGNS),
+        (M(), CHAIN, ROWS < 60, PERMUTE),
+        (M(serial=True), X, ROWS < 60, PERMUTE),
+        (M(), CHAIN, ROWS // 10 % 2, SIGNS),
+        (A(), CHAIN[:, :1], CHAIN[:, 1], SIGNS),
+        (A(method="pearson3"), CHAIN[:, :1], CHAIN[:, 1], PERMUTE),
+    ],
+)
+def test_a_series_is_cut_into_separated_blocks(test, rows, y, scheme, recwarn):
+    design = problem_of(test, rows, y)[0].design
+    blocks = design.response.blocks
+    blocks = design.units.labels() if blocks is None else blocks
+    assert design.units.in_series and design.schemes == (scheme,) and not recwarn
+    assert blocks.max() >= 9 and np.ptp(np.bincount(blocks)) == 0
+    steps, starts = np.diff(design.units.rows), np.diff(blocks) > 0
+    assert np.all(steps[~starts] == 1) and np.all(steps[starts] > (rows is CHAIN))
 
 
 @pytest.mark.parametrize(
     "test, X, y, metadata, cause",
     [
-        (K(serial=True), X, None, {"clusters": FEW}, "not both"),
-        (K(), np.sort(X, axis=0), None, {}, "too few independent"),
-        (
-            K(lambda X: -X),
-            X + 5 * (ROWS[:, None] // 40),
-            None,
-            {},
-            "too few independent",
-        ),
+        (K(serial=True), X.cumsum(axis=0), None, {}, "too few independent"),
+        (M(serial=True), X.cumsum(axis=0), ROWS < 60, {}, "too few independent"),
+        (M(serial="yes"), X, ROWS < 60, {}, "serial must be"),
+        (A(adjustment="spline"), X, NOISE, {}, "adjustment must be"),
+        (M(method="pearson3"), CHAIN, ROWS // 10 % 2, {}, "in a series"),
         (M(), X, ROWS == 0, {}, "only one row"),
         (M(), X, FEW == 0, {"clusters": FEW}, "only one cluster"),
         (M(), X, ROWS % 2, {"clusters": FEW}, "changes within a cluster"),
@@ -178,8 +226,8 @@ def test_refusals(test, X, y, metadata, cause):
 def test_two_nulls_give_the_larger_pvalue(wrap, column):
     def pvalue(method):
         test = wrap(A(method=method, n_resamples=99, random_state=0))
-        y = NOISE * np.exp(Z) + 0.8 * X[:, column]
-        return test.fit(X[:, [column]] + Z[:, None], y, covariates=Z).pvalue_
+        y = NOISE + 0.2 * X[:, column]
+        return test.fit(X[:, [column]], y, clusters=TWO_OR_THREE).pvalue_
 
     each = [pvalue("permutation"), pvalue("wild")]
     assert min(each) < max(each) == pvalue("auto")

@@ -146,10 +146,10 @@ def reason_to_refuse(name, selection, calibration, scoring):
     if selection == "stability" and name in ("fit", "gradients", "mixture"):
         return "regularization"
     if calibration == "resampling" and name == "mixture" and scoring != "snr":
-        return "mixture"
+        return "family"
     if calibration == "resampling" and callable(scoring):
         unpermutable = ("wild", "covariates", "logistic", "fit", "gradients")
-        return "permut" if name in unpermutable or name.endswith("clusters") else None
+        return "permut" if name in (*unpermutable, "unequal clusters") else None
     return None
 
 

@@ -58,7 +58,7 @@ def test_a_lattice_whose_steps_are_too_rare_for_the_chains(shape):
 @each("n, kernel", [(300, None), (1100, Linear())], ids=str)
 def test_two_outliers_meet_no_more_rarely_than_by_chance(rng, n, kernel):
     X, y = rng.normal(size=(n, 3)), rng.normal(size=n)
-    X[:2], y[:2] = 100, 100
+    X[:2], y[:2] = X[:2] + 100, 100
     K, z = KernelAssociationTest(kernel).fit(X, y).kernel_(X), oracles.standardise(y)
     w = np.c_[np.tile(z[:2], (500, 1)), rng.permuted(np.tile(z[2:], (500, 1)), axis=1)]
     A = oracles.u_centre(K)
@@ -85,9 +85,11 @@ def test_tilted_draws_reweight_to_the_null(rng, kind):
 def test_no_cliff_where_bins_begin(rng, case):
     """With a few rows carrying y, 1,025 rows give about what 1,024 do."""
     X, z, rows = rng.normal(size=(1025, 2)), rng.normal(size=1025), np.arange(1025)
+    # A flag has no curves, whose number would change at this size too.
+    few = {"covariates": z > 0, "strata": rows // 16}
     y, metadata = {
         "rare class": (X[:, 0] > 2.7, {"covariates": z}),
-        "one stratum": (X[:, 0] * (rows < 30), {"covariates": z, "strata": rows // 30}),
+        "one stratum": (X[:, 0] * (rows < 16), few),
         "sentinel": (np.where(rows == 5, 9999, X[:, 0]), {}),
     }[case]
     test = KernelAssociationTest(random_state=0)
@@ -95,6 +97,7 @@ def test_no_cliff_where_bins_begin(rng, case):
         test.fit(X[:n], y[:n], **{k: v[:n] for k, v in metadata.items()}).pvalue_
         for n in (1024, 1025)
     )
+    assert below > 1e-12
     assert 0.1 < above / below < (2 if case == "sentinel" else 10)
 
 

@@ -149,7 +149,8 @@ def test_small_categories_among_the_covariates(rng, sizes):
     batch = np.repeat(np.arange(len(sizes)), sizes)
     A, M = adjusted(Gaussian(1.5)(X), np.eye(len(sizes))[batch, 1:])
     r = standardise(M @ y)
-    test = KernelAssociationTest(Gaussian(1.5)).fit(X, y, covariates=batch.astype(str))
+    test = KernelAssociationTest(Gaussian(1.5), adjustment="linear")
+    test.fit(X, y, covariates=batch.astype(str))
     assert test.statistic_ == approx(r @ A @ r / (24 * 23))
 
 
@@ -180,7 +181,8 @@ def test_covariate_tail_uses_the_moments_of_the_centred_form(rng, n, kernel):
     r = standardise(M @ y)
     B, W = u_centre(A), u_centre(np.outer(r, r))
     deviation = np.sqrt(2 * np.sum(B**2) * np.sum(W**2) / (n * (n - 3)))
-    test = KernelAssociationTest(kernel, method="pearson3").fit(X, y, covariates=Z)
+    test = KernelAssociationTest(kernel, adjustment="linear", method="pearson3")
+    test.fit(X, y, covariates=Z)
     assert test.statistic_ == approx(r @ A @ r / (n * (n - 1)))
     assert test.snr_ == approx(r @ A @ r * (n - 3) / (n - 1) / deviation)
 
@@ -199,7 +201,7 @@ def test_binary_response_with_covariates_against_the_projection(rng, n):
     u = ((rng.random((20000, n)) < mu) - mu) @ P.T
     null = np.vecdot(u @ A, u) / np.vecdot(u, u)
     test = KernelAssociationTest(Gaussian(1.5), method="permutation", random_state=0)
-    test.fit(X, y, covariates=Z[:, 1:])
+    test.set_params(adjustment="linear").fit(X, y, covariates=Z[:, 1:])
     assert test.pvalue_method_ == "bootstrap"
     assert test.statistic_ * n == approx(r @ A @ r / (r @ r), rel=1e-6)
     assert stats.ks_2samp(test.null_distribution_ * n, null).pvalue > 1e-3

@@ -101,6 +101,25 @@ class Gram:
 
         return cls(len(every), block)
 
+    def scaled(self, scale: np.ndarray) -> "Gram":
+        """``scale_i · scale_j · (K_ij − c)``, where c is a usual value of K.
+
+        A form that is orthogonal to the scale sees no c, which would only cost digits.
+        """
+        some = np.linspace(0, self.n_rows - 1, min(self.n_rows, 32)).astype(int)
+        sample = self.block(Block(some[::2], some[1::2]))
+        usual = namespace(sample).mean(sample, axis=(1, 2), keepdims=True)
+        factors = to_device(scale, sample)
+
+        def block(block: Block) -> Array:
+            values = self.block(block)
+            values -= usual
+            values *= take(factors, block.rows)[:, None]
+            values *= take(factors, block.columns)
+            return values
+
+        return Gram(self.n_rows, block)
+
     def whole(self, job: str, known: Block | None = None) -> np.ndarray:
         """The full matrices, for a `job` that cannot do without them."""
         if self.n_rows > MAX_DENSE_ROWS:

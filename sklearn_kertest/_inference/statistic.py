@@ -102,7 +102,7 @@ class Statistic:
                     continue
                 factor = gram.factor()
                 ones = np.ones((len(factor.shift), 1, gram.rank))
-                form = null.form(Factored(factor.features, ones, null.probes))
+                form = self._factored(factor.features, ones)
                 self.parts.append(_Part(form, [number], factor.shift.T[..., None]))
             if plain.all():
                 continue
@@ -112,10 +112,19 @@ class Statistic:
                 yield from zip(others, system.grams(values), strict=True)
                 continue
             spectra = system.shrinkage(values)
-            storage = Factored(
-                system.features, spectra, null.probes, system.eigenvalues
+            form = self._factored(system.features, spectra, system.eigenvalues)
+            self.parts.append(_Part(form, others))
+
+    def _factored(
+        self, features: np.ndarray, spectra: np.ndarray, norms: np.ndarray | None = None
+    ) -> Form:
+        null = self.null
+        if null.scale is not None:
+            features, norms = (
+                features * null.scale[:, None].astype(features.dtype),
+                None,
             )
-            self.parts.append(_Part(null.form(storage), others))
+        return null.form(Factored(features, spectra, null.probes, norms))
 
     def _store_matrices(self, numbered: list[tuple[int, Gram]], whole: Block) -> None:
         null, grams, shifts = self.null, [], {}
@@ -123,7 +132,7 @@ class Statistic:
             if gram.factor is not None:
                 factor = gram.factor()
                 gram, shifts[place] = Gram.from_factor(factor), factor.shift.T
-            grams.append(gram)
+            grams.append(gram if null.scale is None else gram.scaled(null.scale))
         storage: Storage
         needs_whole = self.binned is None and self._usual_weights is None
         if null.n_rows <= DENSE_ROWS or (

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import stats
 from scipy.special import gammaln, logsumexp, softmax
 
+from .._engine.arrays import ALL, Index, take
 from .._engine.caching import cached_property
 from .._engine.seeds import Stream, seed_sequence
 
@@ -273,30 +274,40 @@ def _placements(sizes: np.ndarray) -> np.ndarray:
 
 
 class Signs(Arrangements):
-    """Rademacher signs. A pattern and its negative are one arrangement."""
+    """A Rademacher sign for each row, or for each of some blocks of rows.
 
-    def __init__(self, n_rows: int, seed: int) -> None:
+    A pattern and its negative are one arrangement.
+    """
+
+    def __init__(
+        self, n_rows: int, seed: int, blocks: np.ndarray | None = None
+    ) -> None:
         super().__init__(n_rows, seed)
-        self.count = _exp((n_rows - 1) * math.log(2))
+        self._blocks: Index = ALL if blocks is None else blocks
+        self._n_signs = n_rows if blocks is None else int(blocks.max()) + 1
+        self.count = _exp((self._n_signs - 1) * math.log(2))
+
+    def _signs(self, bits: np.ndarray) -> np.ndarray:
+        return take(1 - 2 * bits.view(np.int8), self._blocks, axis=1)
 
     def draw(self, draws: Draws) -> np.ndarray:
-        packed = self._bits(draws, np.uint8, -(-self.n_rows // 8))
-        return 1 - 2 * np.unpackbits(packed, axis=1, count=self.n_rows).view(np.int8)
+        packed = self._bits(draws, np.uint8, -(-self._n_signs // 8))
+        return self._signs(np.unpackbits(packed, axis=1, count=self._n_signs))
 
     def enumerate(self) -> np.ndarray:
-        bits = np.arange(int(self.count))[:, None] >> np.arange(self.n_rows) & 1
-        return 1 - 2 * bits.astype(np.int8)
+        bits = np.arange(int(self.count))[:, None] >> np.arange(self._n_signs) & 1
+        return self._signs(bits.astype(np.int8))
 
     def _changed(
         self, states: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        return -states, rng.permutation(self.n_rows)
+        return -states, rng.permutation(self._n_signs)[self._blocks]
 
     def variants(
         self, count: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        halves = _orders(self.n_rows, count, rng) & 1
-        return np.arange(self.n_rows), 1 - 2 * (halves ^ halves[0]).view(np.int8)
+        halves = _orders(self._n_signs, count, rng) & 1
+        return np.arange(self._n_signs)[self._blocks], self._signs(halves ^ halves[0])
 
 
 class Classes(Arrangements):

@@ -39,11 +39,11 @@ class Design:
 
     @property
     def permutes_y(self) -> bool:
-        """Whether a draw is y itself in another order."""
+        """Whether a draw is y itself in another order, unit by unit."""
         return (
             self.schemes == (Scheme.PERMUTATION,)
             and self.response.covariates is None
-            and self.units.rows is None
+            and (self.units.sizes is None or self.response.classes is not None)
         )
 
     def take(self, units: np.ndarray) -> "Design":
@@ -64,9 +64,8 @@ class Design:
     def deal(self, n_parts: int, rng: np.random.Generator, blind: bool) -> np.ndarray:
         """A random part for each unit; `blind` forbids a look at the response."""
         count, response = self.units.count, self.response
-        if self.units.in_series:
-            # Contiguous parts, starting anywhere on a circle.
-            return np.roll(np.arange(count) * n_parts // count, rng.integers(count))
+        if response.blocks is not None:
+            return deal(response.blocks.max() + 1, n_parts, rng)[response.blocks]
         keys = [rng.random(count)]
         if response.strata is not None:
             sizes = np.bincount(response.strata)

@@ -7,6 +7,7 @@ from .._engine.arrays import check_size
 
 # This slight penalty only keeps a category without cases from diverging.
 _RIDGE = 1e-9
+MAX_LOGISTIC_SIZE = 2**27
 
 
 def _information(

@@ -24,6 +24,9 @@ class Null(ABC):
     basis : ndarray of shape (rank, n_rows), optional
         An orthonormal basis of the intercept and covariates, which the weights are
         orthogonal to.
+    scale : ndarray of shape (n_rows,), optional
+        What the residuals were multiplied by to make their spread even, and so what
+        both sides of the kernel are.
     """
 
     name: str
@@ -40,9 +43,11 @@ class Null(ABC):
         weights: np.ndarray,
         arrangements: Arrangements,
         basis: np.ndarray | None = None,
+        scale: np.ndarray | None = None,
     ) -> None:
         self.weights, self.arrangements, self.basis = weights, arrangements, basis
         self.n_rows = weights.shape[1]
+        self.scale = None if scale is None else scale / np.sqrt(np.mean(scale**2))
         self.energy = float(np.vdot(weights, weights))
         #: The vectors that a storage must multiply: ones, the weights, the basis.
         self.probes = np.vstack([np.ones(self.n_rows), weights])
@@ -113,7 +118,8 @@ class PermutationNull(Null):
     """Permute the weights: exact for exchangeable rows.
 
     With covariates the weights are residuals, which are permuted, projected again
-    and rescaled (Freedman and Lane, 1983).
+    and rescaled (Freedman and Lane, 1983). Given their `spread`, what is permuted is
+    their ratios to it.
     """
 
     name = "permutation"
@@ -124,9 +130,12 @@ class PermutationNull(Null):
         seed: int,
         basis: np.ndarray | None = None,
         strata: np.ndarray | None = None,
+        scale: np.ndarray | None = None,
+        spread: np.ndarray | None = None,
     ) -> None:
-        super().__init__(weights, Shuffles(weights.T, seed, strata), basis)
-        self.strata = strata
+        self.strata, self._spread = strata, spread
+        self._even = weights if spread is None else weights / spread
+        super().__init__(weights, Shuffles(self._even.T, seed, strata), basis, scale)
 
     @property
     def n_values(self) -> float:
@@ -138,15 +147,18 @@ class PermutationNull(Null):
     def arranged(
         self, arrangements: np.ndarray, dtype: str = "float64", rows: Index = ALL
     ) -> np.ndarray:
-        weights = self.weights.astype(dtype, copy=False)
-        return weights.take(arrangements, axis=1, mode="wrap")
+        even = self._even.astype(dtype, copy=False)
+        weights = even.take(arrangements, axis=1, mode="wrap")
+        if self._spread is not None:
+            weights *= self._spread[rows]
+        return weights
 
     @cached_property
     def _response(self) -> Form:
         return moments.response_form(self.weights)
 
     def deviation(self, form: Form) -> np.ndarray | None:
-        if self.strata is not None:
+        if self.strata is not None or self._spread is not None:
             return None
         # Projecting and rescaling a permutation puts its norm in fewer directions.
         n, rank = self.n_rows, 1 if self.basis is None else len(self.basis)
@@ -166,7 +178,8 @@ class PermutationNull(Null):
 class SignNull(Null):
     """Give each row a random sign: the wild bootstrap, for rows of unequal spread.
 
-    Without `weights`, the matrix is one that has mean zero as it stands.
+    Without `weights`, the matrix is one that has mean zero as it stands. The rows of
+    each of `blocks` share a sign, which keeps the dependence among them.
     """
 
     name = "wild"
@@ -177,10 +190,12 @@ class SignNull(Null):
         seed: int,
         weights: np.ndarray | None = None,
         basis: np.ndarray | None = None,
+        scale: np.ndarray | None = None,
+        blocks: np.ndarray | None = None,
     ) -> None:
         self.centres, self.sums_to_zero = weights is not None, basis is not None
         weights = np.ones((1, n_rows)) if weights is None else weights
-        super().__init__(weights, Signs(n_rows, seed), basis)
+        super().__init__(weights, Signs(n_rows, seed, blocks), basis, scale)
 
     def arranged(
         self, arrangements: np.ndarray, dtype: str = "float64", rows: Index = ALL

@@ -19,7 +19,7 @@ class Units:
     sizes : ndarray or None
         The number of rows in each unit. None is one.
     in_series : bool
-        Whether the units are blocks of a chain, in its order.
+        Whether the rows are a series, or chains.
     """
 
     count: int
@@ -38,6 +38,10 @@ class Units:
     @property
     def n_rows(self) -> int:
         return self.count if self.rows is None else len(self.rows)
+
+    @property
+    def differ_in_size(self) -> bool:
+        return self.sizes is not None and bool(np.ptp(self.sizes))
 
     def all_rows(self) -> np.ndarray:
         return np.arange(self.count) if self.rows is None else self.rows

@@ -76,13 +76,17 @@ class Calibration:
         self, problem: Problem, data: SearchData, request: Request
     ) -> Calibrated:
         """Repeat the whole choice in every resample."""
-        rule, evaluation = self.rule, self.rule.evaluate(problem, data)
+        rule, rows = self.rule, problem.design.units.rows
+        if rows is not None and problem.design.permutes_y:
+            # A row that is not tested is not permuted, so no step may learn its label.
+            data = data.learnt_on(rule.grid, rows)
+        evaluation = rule.evaluate(problem, data)
         if problem.simulate is not None and not (
             rule.is_largest_snr and len(data.views) == 1
         ):
             raise ValueError(
-                'With a family of mixtures, calibration="resampling" needs '
-                'scoring="snr" and one set of earlier steps. Use calibration="split".'
+                'With a family to refit, calibration="resampling" needs scoring="snr" '
+                'and one set of earlier steps. Use calibration="split".'
             )
         needs_refits = data.learns_from_y or callable(rule.scoring)
         once = rule if needs_refits else replace(rule, folds=None)
@@ -116,8 +120,8 @@ class Calibration:
             raise ValueError(
                 f"{cause} must be refitted to a permuted y under "
                 'calibration="resampling", and here y cannot be permuted: there are '
-                'covariates, clusters or random signs. Use calibration="split" or '
-                '"multisplit".'
+                "covariates, averaged clusters or random signs. Use "
+                'calibration="split" or "multisplit".'
             )
         refit = partial(self._refit, problem, data)
         return Refits(statistic, snr, refit, "permutation", self.n_jobs)
@@ -125,8 +129,10 @@ class Calibration:
     def _refit(self, problem: Problem, data: SearchData, draw: int) -> np.ndarray:
         design = problem.design
         order = design.nulls[0].arrangements.draw(range(draw, draw + 1))[0]
-        data = data.learnt_from(self.rule.grid, order)
-        data = replace(data, y=take_rows(data.y, order))
+        units, sources = design.units, np.arange(data.first.n_rows)
+        sources[units.all_rows()] = units.first_rows()[order][units.labels()]
+        data = replace(data, y=take_rows(data.y, sources))
+        data = data.learnt_on(self.rule.grid, units.rows)
         design = replace(design, response=design.response.permuted(order))
         evaluation = self.rule.evaluate(replace(problem, design=design), data)
         chosen = self.rule.choose(data, evaluation)[1]

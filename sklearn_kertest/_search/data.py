@@ -74,23 +74,18 @@ class SearchData:
                 views[key] = View(read_x(tests[key], output), head, output, True)
         return replace(self, views=views)
 
-    def learnt_on(self, grid: SearchGrid, rows: np.ndarray) -> "SearchData":
-        """The views of all rows, with steps that learn from y fitted to some."""
+    def learnt_on(self, grid: SearchGrid, rows: np.ndarray | None) -> "SearchData":
+        """The views of all rows, with steps that learn from y fitted to some or all."""
 
         def fit(head: BaseEstimator) -> Frame:
+            if rows is None:
+                return head.fit_transform(self.X, self.y, **self.head_params)
             X, y = take_rows(self.X, rows), take_rows(self.y, rows)
             return head.fit(X, y, **self.restrict(self.head_params, rows)).transform(
                 self.X
             )
 
         return self.refitted(grid, fit)
-
-    def learnt_from(self, grid: SearchGrid, order: np.ndarray) -> "SearchData":
-        """The views when steps that learn from y see it in another order."""
-        y = take_rows(self.y, order)
-        return self.refitted(
-            grid, lambda head: head.fit_transform(self.X, y, **self.head_params)
-        )
 
     def restrict(self, params: Metadata, rows: np.ndarray) -> Metadata:
         """Metadata for some rows: those with an entry for each row are indexed."""

@@ -17,14 +17,14 @@ from sklearn.utils.metadata_routing import (
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .. import _summary
-from .._base import Metadata, fitting, pose, read_x, record, report, request_of
+from .._base import Metadata, as_rows, fitting, pose, read_x, record, report, request_of
 from .._curves import evened_out, reconstructs
 from .._data.columns import read_labels
 from .._data.frames import Frame, check_aligned
 from .._inference.limits import check_feasible
 from .._inference.problem import Problem
 from .._inference.resamplers import Refits
-from .._nulls.choice import RESAMPLING_METHODS
+from .._nulls.choice import PUBLISHED_METHODS, RESAMPLING_METHODS
 from .._routing import check_test, route, score_test, split_metadata, split_pipeline
 from .._validation import Seed, check_number, check_option, draw_seed
 from ..metrics import _Scorer
@@ -165,6 +165,7 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
         with fitting(self, X):
             test, (params, for_cv) = check_test(self.estimator), route_fit(self, params)
             head_params, metadata = split_metadata(self.estimator, "fit", params)
+            X, metadata = as_rows(test, X, metadata)
             check_aligned(X=X, y=y, **metadata)
             seed = draw_seed(self.random_state, test.random_state)
             n_rows = X.shape[0] if hasattr(X, "shape") else len(np.asarray(X))
@@ -376,7 +377,8 @@ def plan_search(
         None if search.selection == "max" else _folds(search, data, resamples, for_cv)
     )
     if resamples and test.method not in RESAMPLING_METHODS:
-        test.set_params(method="auto")
+        model = {"adjustment": "linear"} if test.method in PUBLISHED_METHODS else {}
+        test.set_params(method="auto", **model)
     if search.random_state is not None:
         test.set_params(random_state=search.random_state)
     rule = SelectionRule(grid, scoring, folds, blind=resamples)

@@ -68,7 +68,6 @@ def stein_matrix(
         "distribution_": stein.target.distribution,
         "bounds_": stein.target.bounds.limits,
         "_bounds": stein.target.bounds,
-        "serial_": units.in_series,
     }
     return ResolvedKernel(gram, kernel, fitted)
 

@@ -1,47 +1,101 @@
-"""Level and power at 0.05 where rows depend on each other."""
+"""Level and power at 0.05 with repeated rows, clusters and strata."""
 
 import itertools
+import warnings
 
 import numpy as np
 from common import main, rate, repeat, row
-from scipy import signal
 
-from sklearn_kertest import KernelAssociationTest, KSDGoodnessOfFit, MMDTwoSample
-
-
-def _chain(rng, d, shift, serial):
-    """AR(1) with correlation 0.9, started in its target N(0, I)."""
-    steps = rng.normal(size=(2000, d))
-    steps[1:] *= (1 - 0.9**2) ** 0.5
-    X = signal.lfilter([1], [1, -0.9], steps, axis=0) + shift
-    return KSDGoodnessOfFit(serial=serial, random_state=rng).fit(X).pvalue_
+from sklearn_kertest import (
+    KernelAssociationTest,
+    KernelSearchCV,
+    KSDGoodnessOfFit,
+    MMDTwoSample,
+)
 
 
-def chains():
-    """2,000 draws of a chain; 1,000 chains for the level (2 s.e. 0.014), else 200."""
-    row("dimensions, shift of the alternative", "level", "power", "unchecked")
-    for d, shift in ((1, 0.3), (10, 0.15), (50, 0.1)):
-        cases = ((1000, 0, "auto"), (200, shift, "auto"), (20, 0, False))
-        row(
-            f"{d}, {shift}",
-            *(rate(repeat(_chain, count, d, *case)) for count, *case in cases),
-        )
+def _repeated(rng, kind, d, n_copies, decimals, effect, n=200):
+    X = rng.normal(size=(n, d)).round(decimals)
+    y = np.arange(n) >= n // 2 if kind is MMDTwoSample else rng.normal(size=n)
+    if kind is KSDGoodnessOfFit:
+        X, y = X + effect * 0.15, np.zeros(n)
+    else:
+        X = X + effect * 0.17 * ((y - y.mean()) / y.std())[:, None]
+    rows = np.r_[np.arange(n), rng.choice(n, n_copies)]
+    search = KernelSearchCV(kind(n_resamples=199), random_state=0)
+    found = search.fit(X[rows], y[rows]).pvalue_
+    return found, search.fit(X, y).pvalue_ if effect else 1
 
 
-def _independent(rng, d, shift):
-    X = rng.normal(shift, 1, (300, d))
-    tests = [
-        KSDGoodnessOfFit(serial=s, n_resamples=999, random_state=0).fit(X)
-        for s in ("auto", False)
+def copies():
+    """Default searches on 200 rows; 1,000 samples for the level, 200 for the power."""
+    row("test, columns, copies, decimals", "level", "power", "no copies")
+    for kind, *case in [
+        (MMDTwoSample, 5, 10, 15),
+        (MMDTwoSample, 1, 10, 15),
+        (MMDTwoSample, 5, 60, 15),
+        (MMDTwoSample, 5, 10, 2),
+        (KernelAssociationTest, 5, 10, 15),
+        (KSDGoodnessOfFit, 5, 10, 15),
+    ]:
+        level = rate(repeat(_repeated, 1000, kind, *case, 0))[0]
+        power = rate(repeat(_repeated, 200, kind, *case, 1))
+        row(", ".join(map(str, [kind.__name__, *case])), level, *power)
+
+
+# The sizes of each group's clusters; and the least size that a user would keep.
+LOPSIDED = {
+    "1 and 15 of 13": (lambda r: ([1] + [13] * 7, [13] * 8), 13),
+    "1 and 39 of 5": (lambda r: ([1] + [5] * 19, [5] * 20), 5),
+    "3 of 1, 13 of 15": (lambda r: ([1] * 3 + [15] * 5, [15] * 8), 15),
+    "16 of 5 to 20": (lambda r: r.integers(5, 21, (2, 8)), 1),
+    "8 of 5, 8 of 20": (lambda r: ([5] * 8, [20] * 8), 1),
+    "5 of 2 to 6, 20 of 6 to 12": (
+        lambda r: (r.integers(2, 7, 5), r.integers(6, 13, 20)),
+        1,
+    ),
+}
+
+
+def _lopsided(rng, design, shift):
+    (first, second), least = LOPSIDED[design][0](rng), LOPSIDED[design][1]
+    sizes = np.r_[first, second]
+    clusters = np.repeat(np.arange(len(sizes)), sizes)
+    y = clusters < len(first)
+    X, trait = (
+        0.3 * rng.normal(size=(len(sizes), d))[clusters] + rng.normal(size=(len(y), d))
+        for d in (3, 1)
+    )
+    X += shift * y[:, None]
+    kept = sizes[clusters] >= least
+
+    def pvalue(kind, X, y, rows=slice(None), **params):
+        test = kind(n_resamples=199, random_state=0, **params)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return test.fit(X[rows], y[rows], clusters=clusters[rows]).pvalue_
+
+    found = [
+        pvalue(MMDTwoSample, X, y),
+        pvalue(MMDTwoSample, X, y, method="permutation"),
     ]
-    return [tests[0].reject_, tests[1].reject_, tests[0].serial_]
+    if shift:
+        return *found, pvalue(MMDTwoSample, X, y, kept)
+    found.append(pvalue(MMDTwoSample, X, y, regularization=0.01))
+    return (
+        *found,
+        pvalue(MMDTwoSample, X > 1.5, y),
+        pvalue(KernelAssociationTest, X, trait),
+    )
 
 
-def cost_of_the_check():
-    """Power on 300 independent rows, over 1,000 samples."""
-    row("dimensions", "auto", "False", "as chains")
-    for d, shift in ((1, 0.13), (10, 0.06), (50, 0.035)):
-        row(str(d), *repeat(_independent, 1000, d, shift).mean(axis=0))
+def lopsided_clusters():
+    """Few or very unequal clusters; 1,000 samples for the level, 400 for the power."""
+    levels = "level", "permuted", "regularised", "rare X", "assoc."
+    row("clusters", *levels, "power", "permuted", "by hand", width=28)
+    for design in LOPSIDED:
+        level = rate(repeat(_lopsided, 1000, design, 0))
+        row(design, *level, *rate(repeat(_lopsided, 400, design, 0.4)), width=28)
 
 
 DESIGNS = {
@@ -118,4 +172,4 @@ def strata():
 
 
 if __name__ == "__main__":
-    main(chains, cost_of_the_check, clusters, strata)
+    main(copies, lopsided_clusters, clusters, strata)

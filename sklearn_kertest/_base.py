@@ -17,8 +17,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from . import _summary
 from ._curves import evened_out
-from ._data.features import Features, read_features
+from ._data.features import Features, is_finite, read_features
 from ._data.frames import Frame, check_aligned
+from ._data.scaling import TableScaler
+from ._data.tables import Schema
 from ._engine.arrays import ALL, is_on_device, to_host
 from ._engine.cores import this_thread_only
 from ._engine.gram import Block
@@ -27,9 +29,10 @@ from ._inference import methods, tails
 from ._inference.limits import check_feasible
 from ._inference.problem import Evaluation, Problem
 from ._inference.result import Request, Result
-from ._matrices import KernelLike, KernelSpec, is_precomputed, unit_scaler
+from ._matrices import KernelLike, KernelSpec, is_precomputed, schema_for
 from ._nulls.choice import Settings
 from ._nulls.design import Design
+from ._subsets.changes import missing_text
 from ._validation import (
     Seed,
     check_level,
@@ -51,7 +54,7 @@ class KernelMixin(BaseEstimator):
     kernel: KernelLike
 
     def _default_kernel(self) -> Kernel:
-        return Gaussian(transform=unit_scaler())
+        return Gaussian(transform=TableScaler())
 
     def set_params(self: Self, **params: object) -> Self:
         """Set parameters. Those of a `kernel` that is None go to the default kernel.
@@ -76,6 +79,8 @@ class KernelMixin(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.input_tags.pairwise = is_precomputed(self.kernel)
+        inputs, is_raw = tags.input_tags, schema_for([kernel_of(self)]) is not None
+        inputs.allow_nan = inputs.string = is_raw
         return tags
 
 
@@ -149,9 +154,10 @@ class BaseKernelTest(KernelMixin, metaclass=ABCMeta):
         """X and its metadata with a row for each sample, if they come otherwise."""
         return X, metadata
 
-    def _read(self, X: Frame, reset: bool) -> Features:
+    def _read(self, X: Frame, reset: bool, schema: Schema | None) -> Features:
+        precomputed = is_precomputed(self.kernel)
         return read_features(
-            self, X, reset=reset, precomputed=is_precomputed(self.kernel)
+            self, X, reset=reset, precomputed=precomputed, schema=schema
         )
 
     def _fit(self: Self, X: Frame, y: Frame, **metadata: Frame) -> Self:
@@ -159,7 +165,7 @@ class BaseKernelTest(KernelMixin, metaclass=ABCMeta):
             specs = [kernel_spec(self)]
             X, metadata = as_rows(self, X, metadata)
             check_aligned(X=X, y=y, **metadata)
-            features, seed = read_x(self, X), draw_seed(self.random_state)
+            features, seed = read_x(self, X, specs), draw_seed(self.random_state)
             problem = pose(self, features, y, metadata, seed, specs)
             check_feasible(problem, specs, features.n_features)
             features = evened_out(features, problem.design, [self.kernel])
@@ -233,9 +239,9 @@ def as_rows(
     return test._as_rows(X, metadata)
 
 
-def read_x(test: BaseKernelTest, X: Frame) -> Features:
-    """Validate X, and record its columns on the test."""
-    return test._read(X, reset=True)
+def read_x(test: BaseKernelTest, X: Frame, specs: Sequence[KernelSpec]) -> Features:
+    """Validate X for these kernels, and record its columns on the test."""
+    return test._read(X, True, schema_for(spec.kernel for spec in specs))
 
 
 def pose(
@@ -286,6 +292,10 @@ def record(test: BaseKernelTest, fitted: Fitted, metadata: Metadata) -> None:
     test._tested = test._null_hypothesis(design)
     test._tested += ", given the covariates" * ("covariates" in test._required)
     test._tested += ", within each stratum" * (design.response.strata is not None)
+    test._missing, features = None, fitted.features
+    values = features.values.data if features.is_sparse else features.values
+    if test.reject_ and schema_for([test.kernel_]) and not is_finite(values):
+        test._missing = missing_text(features, design, test.alpha)
     test._set_own_attributes(fitted)
 
 
@@ -321,7 +331,7 @@ def rescore(
             )
     X, metadata = as_rows(test, X, metadata)
     check_aligned(X=X, y=y, **metadata)
-    features = test._read(X, reset=False)
+    features = test._read(X, False, schema_for([test.kernel_]))
     resolved = type(test)(**test.get_params(deep=False) | test._resolved_params())
     specs = [kernel_spec(resolved)]
     with this_thread_only(is_on_device(X)):
@@ -360,6 +370,7 @@ def report(test: BaseKernelTest) -> tuple[str, list[tuple[str, str]]]:
             _summary.pvalue_text(test.pvalue_, test.pvalue_method_, n_resamples),
         ),
         ("Decision", f"null hypothesis {verdict} at level {test.alpha:g}"),
+        *[("Missing values", test._missing)] * bool(test._missing),
     ]
 
 

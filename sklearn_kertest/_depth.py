@@ -7,10 +7,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._base import KernelMixin, fitting, kernel_of
 from ._data.features import read_features
+from ._data.scaling import TableScaler
 from ._embedding import Embedding
 from ._engine.arrays import namespace, to_host
-from ._matrices import KernelLike, KernelResolver, is_precomputed
+from ._matrices import KernelLike, KernelResolver, is_precomputed, schema_for
 from ._validation import check_level
+from .kernels import Gaussian
 
 
 class KernelDepth(OutlierMixin, KernelMixin):
@@ -58,6 +60,10 @@ class KernelDepth(OutlierMixin, KernelMixin):
         self.kernel = kernel
         self.contamination = contamination
 
+    def _default_kernel(self) -> Gaussian:
+        # Clipping would hide the very rows that are to be found.
+        return Gaussian(transform=TableScaler(clip=False))
+
     def fit(self, X: ArrayLike, y: None = None) -> "KernelDepth":
         """Keep the rows, and find the depth that marks outliers.
 
@@ -75,8 +81,11 @@ class KernelDepth(OutlierMixin, KernelMixin):
         """
         with fitting(self, X):
             check_level(self.contamination, "contamination")
-            features = read_features(self, X, precomputed=is_precomputed(self.kernel))
-            self.kernel_ = KernelResolver(features).resolve(kernel_of(self)).kernel()
+            kernel = kernel_of(self)
+            features = read_features(
+                self, X, precomputed=is_precomputed(kernel), schema=schema_for([kernel])
+            )
+            self.kernel_ = KernelResolver(features).resolve(kernel).kernel()
             shares = np.full((features.n_rows, 1), 1 / features.n_rows)
             self._embedding_ = Embedding.of(self.kernel_, features, shares)
             depths = to_host(self.score_samples(X))

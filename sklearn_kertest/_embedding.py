@@ -19,7 +19,7 @@ from ._engine.arrays import (
 from ._engine.cores import this_thread_only
 from ._engine.gram import Block
 from ._engine.tasks import map_threads
-from ._matrices import KernelLike, KernelResolver, is_precomputed
+from ._matrices import KernelLike, KernelResolver, is_precomputed, schema_for
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Embedding:
                 )
             Features(matrix, np.array([n_known]), range(n_known)).check_finite()
             return matrix @ to_device(self.weights, matrix)
-        new = read_features(estimator, X, reset=False)
+        new = read_features(estimator, X, reset=False, schema=schema_for([self.kernel]))
         # New rows go first, so that an error about one of them gives its own number.
         known = self.features.matrix()
         if is_on_device(new.values):

@@ -8,6 +8,7 @@ from ._base import BaseKernelTest, Metadata, metadata_requests, rescore
 from ._data.chains import Chains, flatten_chains
 from ._data.features import Features, read_features
 from ._data.frames import Frame
+from ._data.tables import Schema
 from ._inference.problem import Problem
 from ._matrices import KernelLike, unit_scaler
 from ._nulls.choice import FitTarget, Settings, choose_design
@@ -15,7 +16,7 @@ from ._nulls.design import Design
 from ._nulls.units import check_enough
 from ._stein.bounds import Bounds, read_bounds
 from ._stein.families import Distribution, is_family, simulate_member
-from ._stein.matrices import stein_matrix
+from ._stein.matrices import stein_matrix, stein_scores
 from ._stein.targets import describe_target, read_gradients
 from ._validation import Seed
 from .distributions import Measure
@@ -242,8 +243,9 @@ class KSDGoodnessOfFit(BaseKernelTest):
         target = FitTarget(refits, isinstance(clusters, Chains))
         design = choose_design(X, target, settings, clusters)
         matrix = partial(stein_matrix, self.distribution, gradients, bounds)
+        scores = partial(stein_scores, self.distribution, gradients, bounds)
         simulate = simulate_member if refits else None
-        return Problem(design, matrix, _one_over_pairs_of_units, simulate)
+        return Problem(design, matrix, _one_over_pairs_of_units, simulate, scores)
 
     def _default_kernel(self) -> IMQ:
         on_curves = isinstance(self.distribution, Measure)
@@ -258,7 +260,7 @@ class KSDGoodnessOfFit(BaseKernelTest):
         given = {} if gradients is None else {"gradients": gradients}
         return X, {"clusters": chains, **given}
 
-    def _read(self, X: Frame, reset: bool) -> Features:
+    def _read(self, X: Frame, reset: bool, schema: Schema | None) -> Features:
         return read_features(self, X, reset=reset)
 
     def _check_parameters(self) -> None:

@@ -1,7 +1,7 @@
 """Resolving a kernel on the rows: its transform, its length scale and its matrix."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, TypeAlias
@@ -16,6 +16,8 @@ from sklearn.utils.validation import validate_data
 from ._data.features import Features, as_matrix, is_finite
 from ._data.grid import grid_from_names
 from ._data.rounding import without_rounding
+from ._data.scaling import Scaling, TableScaler
+from ._data.tables import INFER, Schema
 from ._engine.arrays import ALL, Array, memory_budget, on_host, to_device, to_host
 from ._engine.caching import cached_property
 from ._engine.cores import parallel_blas
@@ -36,9 +38,29 @@ KernelLike: TypeAlias = Kernel | str | None
 Attributes: TypeAlias = dict[str, object]
 
 
+class Subsets:
+    """In a search, the kernel of the candidate that stands for subsets of columns."""
+
+
 def unit_scaler() -> StandardScaler:
-    """The transform of the default kernels, which frees them from X's units."""
+    """A linear transform that frees a kernel from X's units."""
     return StandardScaler(with_mean=False)
+
+
+def _unfrozen(transform: BaseEstimator | None) -> BaseEstimator | None:
+    return transform.estimator if isinstance(transform, FrozenEstimator) else transform
+
+
+def schema_for(kernels: Iterable[KernelLike]) -> Schema | None:
+    """How to read X for these kernels: None unless they all take a raw table."""
+    schemas = []
+    for kernel in kernels:
+        transform = getattr(kernel, "transform", None)
+        if not isinstance(_unfrozen(transform), TableScaler):
+            return None
+        is_frozen = isinstance(transform, FrozenEstimator)
+        schemas.append(transform.schema_ if is_frozen else INFER)  # type: ignore[union-attr]
+    return schemas[0] if all(schema is schemas[0] for schema in schemas) else None
 
 
 def is_precomputed(kernel: KernelLike) -> bool:
@@ -60,6 +82,10 @@ class KernelSpec:
     kernel: KernelLike
     n_components: int | None
     regularization: np.ndarray
+
+    @property
+    def is_subsets(self) -> bool:
+        return isinstance(self.kernel, Subsets)
 
     def rank(self, widths: np.ndarray) -> np.ndarray:
         """A bound on the rank of its matrix on sets of so many columns, or infinity."""
@@ -220,7 +246,7 @@ class KernelResolver:
 
     @cached_property
     def _points(self) -> Points:
-        self.features.check_finite()
+        self.features.check_numbers()
         return make_points(self.features.values, self.features.n_features)
 
     def transformed(self, transform: BaseEstimator | None) -> Mapped:
@@ -232,7 +258,9 @@ class KernelResolver:
             if self.measure is not None:
                 points = points.scaled(self.measure.root_weights[None])
             mapped = Mapped(points)
-        elif self._is_scaler(transform):
+        elif self._is_own(transform, TableScaler):
+            mapped = self._scale_table(transform)
+        elif self._is_own(transform, StandardScaler) and transform.with_std:
             mapped = self._scale(transform)
         else:
             with parallel_blas(self.features.is_large), on_host():
@@ -240,20 +268,37 @@ class KernelResolver:
         self._mapped.append((transform, mapped))
         return mapped
 
-    def _is_scaler(self, transform: BaseEstimator) -> bool:
-        if isinstance(transform, FrozenEstimator):
-            if self.features.columns is not None:
-                return False
-            transform = transform.estimator
-        return type(transform) is StandardScaler and transform.with_std
+    def _is_own(self, transform: BaseEstimator, kind: type) -> bool:
+        """Whether a transform is of this kind, and not frozen on other columns."""
+        is_foreign = transform is not _unfrozen(transform)
+        is_foreign &= self.features.columns is not None
+        return type(_unfrozen(transform)) is kind and not is_foreign
+
+    def _check_columns(self, scaler: FrozenEstimator) -> None:
+        """Let a fitted transform check the number of columns and their names."""
+        row = self.features.take_rows(np.arange(1)).dense_matrix()
+        row = self.features.as_given(row)
+        validate_data(scaler.estimator, row, reset=False, skip_check_array=True)
+
+    def _scale_table(self, scaler: BaseEstimator) -> Mapped:
+        is_frozen = isinstance(scaler, FrozenEstimator)
+        if is_frozen:
+            self._check_columns(scaler)
+        features = scaler.selected(self.features)
+        scaling = scaler.scaling_ if is_frozen else Scaling.of(features, scaler.clip)
+
+        def frozen() -> FrozenEstimator:
+            if is_frozen:
+                return scaler
+            return FrozenEstimator(clone(scaler).keep(self.features, scaling))
+
+        return Mapped(scaling.apply(features, scaler.with_mean), frozen)
 
     def _scale(self, scaler: BaseEstimator) -> Mapped:
         """What a StandardScaler does, for all sets at once and on any device."""
         points, centres = self._points, scaler.with_mean
         if isinstance(scaler, FrozenEstimator):
-            # Let it check the number of columns and their names.
-            row = self.features.as_given(points.dense(slice(0, 1))[0, ...])
-            validate_data(scaler.estimator, row, reset=False, skip_check_array=True)
+            self._check_columns(scaler)
             mean, scale = to_host(scaler.mean_)[None], to_host(scaler.scale_)[None]
             return Mapped(
                 points.scaled(1 / scale, mean if centres else None),
@@ -284,7 +329,7 @@ class KernelResolver:
                 "a function in sklearn.preprocessing.FunctionTransformer."
             )
         features = self.features
-        features.check_finite(allow_nan=True)
+        features.check_numbers(allow_nan=True)
         fitted, outputs = [], []
         for which in range(features.n_sets):
             rows = features.as_given(features.matrix(which), which)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from sklearn.frozen import FrozenEstimator
 from sklearn.gaussian_process.kernels import Kernel
+from sklearn.preprocessing import StandardScaler
 
 from ._inference.splitting import BOUND
 
@@ -42,8 +43,22 @@ def describe(value: object, width: int = 60) -> str:
     )
     steps = [step for _, step in getattr(transform, "steps", [])] or [transform]
     names = ", ".join(type(step).__name__ for step in steps)
-    text = "on scaled columns" if names == "StandardScaler" else f"after {names}"
+    text = (
+        "on scaled columns"
+        if names in ("StandardScaler", "TableScaler")
+        else f"after {names}"
+    )
+    if columns := _columns_of(transform):
+        text = f"on column{'s' * (len(columns) > 1)} {' and '.join(map(repr, columns))}"
     return one_line(f"{plain!r} {text}", width)
+
+
+def _columns_of(transform: object) -> list[object] | None:
+    """Those of a subset that a search has chosen."""
+    match getattr(transform, "transformers", None):
+        case [("scale", StandardScaler(), list(columns))]:
+            return columns
+    return getattr(transform, "columns", None)
 
 
 def describe_params(params: dict[str, object]) -> str:

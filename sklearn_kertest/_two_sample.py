@@ -8,6 +8,7 @@ from ._base import BaseResponseTest, Fitted, metadata_requests, rescore
 from ._data.columns import read_columns
 from ._data.features import Features
 from ._data.frames import Frame
+from ._data.tables import Schema
 from ._embedding import Embedding
 from ._inference.problem import Problem
 from ._matrices import kernel_matrix
@@ -211,9 +212,9 @@ class MMDTwoSample(BaseResponseTest):
         design = choose_design(X, response, settings, clusters)
         return Problem(design, kernel_matrix, _to_squared_mmd)
 
-    def _read(self, X: Frame, reset: bool) -> Features:
+    def _read(self, X: Frame, reset: bool, schema: Schema | None) -> Features:
         try:
-            return super()._read(X, reset)
+            return super()._read(X, reset, schema)
         except ValueError as error:
             if reset and np.ndim(X) == 1:
                 raise ValueError(f"{error} {_STACK}") from None

@@ -364,7 +364,7 @@ class NormGaussian(Gaussian):
     def _prepare(
         self, points: Points, labels: Labels | None, columns: np.ndarray | None = None
     ) -> Points:
-        return points.with_column(2 * points.norms**0.5)
+        return points.with_columns(2 * points.norms[..., None] ** 0.5)
 
 
 class IMQ(RadialKernel):

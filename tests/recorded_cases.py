@@ -1,6 +1,7 @@
 """Seeded fits across tests, methods, designs, searches and scans.
 
-``data/recorded.json`` has what version 0.1 gave for each, whose adjustment was linear.
+``data/recorded.json`` has what version 0.1 gave for each, with a linear adjustment and
+no subsets.
 Running this file prints the same for the installed version.
 """
 
@@ -122,6 +123,7 @@ def cases(n):
 def results(estimator, data, metadata):
     """The statistics, SNRs and p-values of one seeded fit."""
     linear = {key: "linear" for key in estimator.get_params() if "adjustment" in key}
+    linear |= {key: False for key in estimator.get_params() if "subsets" in key}
     fitted = estimator.set_params(random_state=0, **linear).fit(*data, **metadata)
     keys = ("statistic", "snr", "pvalue")
     if isinstance(fitted, FeatureSetScan):

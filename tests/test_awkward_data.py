@@ -82,7 +82,7 @@ def test_identifiers_given_as_groups_are_refused(rng):
 def test_a_text_column_is_named():
     X = pd.DataFrame({"age": range(8), "city": list("abababab")})
     with pytest.raises(ValueError, match=r"city.*ColumnTransformer"):
-        MMDTwoSample().fit(X, [0, 1] * 4)
+        MMDTwoSample(Gaussian()).fit(X, [0, 1] * 4)
 
 
 def test_gradients_of_one_column_may_be_a_list(rng):

@@ -86,7 +86,14 @@ def test_uneven_spread_does_not_erase_rare_carriers(rng, adjustment):
 def test_the_weighted_statistic_against_brute_force(rng, n, kernel):
     X, z = rng.normal(size=(n, 2)), rng.normal(size=n)
     y, test = z + rng.normal(size=n) * np.exp(z / 2), A(kernel, n_resamples=9)
-    posed = pose(test, read_x(test, X), y, {"covariates": z}, 0, [kernel_spec(test)])
+    posed = pose(
+        test,
+        read_x(test, X, [kernel_spec(test)]),
+        y,
+        {"covariates": z},
+        0,
+        [kernel_spec(test)],
+    )
     spread, terms = posed.design.response.spread, posed.design.response.terms
     assert np.corrcoef(np.log(spread), z)[0, 1] > 0.9
     d = 1 / spread / np.sqrt(np.mean(spread**-2))

@@ -57,7 +57,7 @@ def test_polars_labels(dtype, X):
 def test_a_text_column_is_named(library, X):
     table = library.DataFrame({"a": X[:, 0], "site": list("pqr") * 10})
     with pytest.raises(ValueError, match=r"columns \['site'\]"):
-        MMDTwoSample().fit(table, np.arange(30) % 2)
+        KSDGoodnessOfFit().fit(table)
 
 
 @libraries

@@ -130,7 +130,7 @@ def test_mostly_equal_rows_give_finite_results(kind, X, rng):
 def test_missing_in_X(kind, bad, word, X):
     X[17, 2] = bad
     with pytest.raises(ValueError, match=f"X.*{word}.*17.*2.*GPReconstruction"):
-        make(kind).fit(X, GROUPS)
+        make(kind, Gaussian() if word == "NaN" else None).fit(X, GROUPS)
 
 
 @each("bad", [np.nan, np.inf, None, pd.NA])
@@ -506,8 +506,8 @@ def test_bad_grid(kind, grid, cause, X):
 @each("kind", ALL)
 def test_failed_fit_leaves_no_earlier_result(kind, X):
     estimator = make(kind).fit(X, GROUPS)
-    X[0, 0] = np.nan
-    with pytest.raises(ValueError, match="NaN"):
+    X[0, 0] = np.inf
+    with pytest.raises(ValueError, match="infinity"):
         estimator.fit(X, GROUPS)
     assert not [name for name in vars(estimator) if name.endswith("_")]
     with pytest.raises(NotFittedError):

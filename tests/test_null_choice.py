@@ -38,7 +38,8 @@ CHAIN = signal.lfilter([1], [1, -0.5], X, axis=0)
 
 
 def problem_of(test, X, y=None, **metadata):
-    features, spec = read_x(test, X), kernel_spec(test)
+    spec = kernel_spec(test)
+    features = read_x(test, X, [spec])
     return pose(test, features, y, metadata, 0, [spec]), features, spec
 
 

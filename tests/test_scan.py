@@ -430,7 +430,8 @@ def test_weights_without_labels_of_their_own(rng):
 def test_columns_outside_the_tested_sets_may_hold_anything(bad, container, rng):
     X, y = data(rng, p=2000)
     X[:, 6:] = 0
-    scan = FeatureSetScan(sets={"a": [0, 1], "large": [2, 3, 4]}, max_size=2)
+    test = KernelAssociationTest(Linear())
+    scan = FeatureSetScan(test, {"a": [0, 1], "large": [2, 3, 4]}, max_size=2)
     expected = scan.set_params(alpha=0.999, random_state=0).fit(X, y).results_["pvalue"]
     X[3, [2, 5]] = bad
     assert scan.fit_transform(container(X), y).shape == (40, 2)

@@ -82,7 +82,7 @@ def test_habits_of_grid_search(X, y):
 )
 def test_scores_are_the_snr_of_single_tests(test, grid, n, rng):
     X, y = rng.normal(size=(n, 3)), np.arange(n) % 2
-    results = KernelSearchCV(test, grid).fit(X, y).cv_results_
+    results = KernelSearchCV(test, grid, subsets=False).fit(X, y).cv_results_
     singles = [clone(test).set_params(**p).fit(X, y).snr_ for p in results["params"]]
     assert_allclose(results["mean_test_score"], singles, rtol=1e-5, atol=1e-7)
 

@@ -115,7 +115,7 @@ def test_power_scorer_gives_the_estimated_power(X):
     "kernel, grid",
     [
         (None, {"kernel__factor": [0.5, 2]}),
-        (None, {"kernel__transform__with_std": [True, False]}),
+        (None, {"kernel__transform__columns": [[0], [1]]}),
         (Gaussian(transform=PCA()), {"kernel__transform__n_components": [1, 2]}),
     ],
     ids=["factor", "default transform", "transform"],

@@ -1,10 +1,11 @@
 """The rows of X as kernels see them: validated, and as a stack of column sets."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.dependencies import is_pandas_like_dataframe
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
@@ -22,8 +23,20 @@ from .._engine.arrays import (
     to_host,
 )
 from .._engine.gram import Block, Gram
-from .frames import Frame, Labels, column_labels, library_of, make_frame, series_of
+from .frames import (
+    Frame,
+    Labels,
+    column_labels,
+    has_plain_numbers,
+    library_of,
+    make_frame,
+    series_of,
+)
+from .grid import is_grid
 from .rounding import without_rounding
+from .tables import Schema, read_table
+
+Places: TypeAlias = np.ndarray | list[int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +56,8 @@ class Features:
         That of X, if it was a data frame.
     kernel_rows : ndarray or None
         The rows in use of a precomputed kernel.
+    schema : Schema
+        Which columns of X are codes of categories, and which dates.
     """
 
     values: Array
@@ -51,6 +66,7 @@ class Features:
     columns: np.ndarray | None = None
     library: nw.Implementation | None = None
     kernel_rows: np.ndarray | None = None
+    schema: Schema = field(default_factory=Schema)
 
     @property
     def n_rows(self) -> int:
@@ -70,6 +86,39 @@ class Features:
     def is_large(self) -> bool:
         """Whether products with the rows are worth BLAS's own threads."""
         return self.n_sets == 1 and self.n_rows * int(self.n_features[0]) ** 2 > 2**28
+
+    @property
+    def are_curves(self) -> bool:
+        return self.columns is None and is_grid(self.labels)
+
+    def categories(self) -> Iterator[tuple[int, int, int]]:
+        """The set, the place in it and the number of levels of each such column."""
+        if not (levels := self.schema.levels):
+            return
+        columns = self.places_in_x()
+        is_real = np.arange(columns.shape[1]) < self.n_features[:, None]
+        for which, place in np.argwhere(is_real & np.isin(columns, [*levels])).tolist():
+            yield which, place, len(levels[columns[which, place]])
+
+    def places_in_x(self) -> np.ndarray:
+        width = self.values.shape[-1]
+        return np.arange(width)[None] if self.columns is None else self.columns
+
+    def cells(self, sets: Places, places: Places) -> np.ndarray:
+        """A column of each of these sets, as the rows of a new array."""
+        if self.is_sparse:
+            return self.values[:, places].T.toarray(order="C")
+        return np.ascontiguousarray(to_host(self.values).mT[sets, places])
+
+    def take_columns(self, places: np.ndarray) -> "Features":
+        """Equally many columns of each set, dense."""
+        cells = self.cells(np.indices(places.shape)[0].ravel(), places.ravel())
+        return replace(
+            self,
+            values=to_device(cells.reshape(*places.shape, -1).mT, self.values),
+            n_features=np.full(len(places), places.shape[1]),
+            columns=np.take_along_axis(self.places_in_x(), places, axis=1),
+        )
 
     def take_rows(self, rows: np.ndarray | None) -> "Features":
         if rows is None:
@@ -170,6 +219,15 @@ class Features:
                 return None
         return np.array(list(first.values()))
 
+    def check_numbers(self, allow_nan: bool = False) -> None:
+        """For kernels that take no categories."""
+        for which, place, _ in self.categories():
+            raise ValueError(
+                f"Column {self.names(which)[place]!r} of X is not numeric, which this "
+                "kernel needs. Encode it, or use the default kernel."
+            )
+        self.check_finite(allow_nan)
+
     def check_finite(self, allow_nan: bool = False) -> None:
         if is_finite(self.values.data if self.is_sparse else self.values):
             return
@@ -205,9 +263,7 @@ def as_matrix(X: Frame, name: str = "X", convert: bool = True) -> Array:
     if is_on_device(X):
         check_precision(X)
         dtype = namespace(X).float64
-    if is_pandas_like_dataframe(X) and all(
-        isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in set(X.dtypes)
-    ):
+    if has_plain_numbers(X):
         # check_array looks at each of a frame's columns several times.
         X = X.to_numpy(dtype=np.float64 if convert or X.dtypes.nunique() > 1 else None)
     try:
@@ -229,7 +285,8 @@ def as_matrix(X: Frame, name: str = "X", convert: bool = True) -> Array:
         ][:5]
         raise ValueError(
             f"{name} must be numeric, but the columns {others} are not ({error}). Drop "
-            "them, or encode them with a ColumnTransformer in a Pipeline."
+            "them, encode them with a ColumnTransformer in a Pipeline, or use the "
+            "default kernel of the association or the two-sample test."
         ) from None
     if not sparse.issparse(matrix):
         return matrix
@@ -248,9 +305,14 @@ def read_features(
     reset: bool = True,
     precomputed: bool = False,
     convert: bool = True,
+    schema: Schema | None = None,
 ) -> Features:
-    """Validate X, and record or check its columns on the estimator."""
-    matrix, labels = as_matrix(X, convert=convert), column_labels(X)
+    """Validate X, and record or check its columns on the estimator.
+
+    Without a `schema`, X must be numbers.
+    """
+    table, schema = (X, Schema()) if schema is None else read_table(X, schema)
+    matrix, labels = as_matrix(table, convert=convert), column_labels(X)
     if reset or not precomputed:
         validate_data(
             estimator,
@@ -263,6 +325,7 @@ def read_features(
         np.array([matrix.shape[1]]),
         range(matrix.shape[1]) if labels is None else labels,
         library=None if sparse.issparse(matrix) else library_of(X),
+        schema=schema,
     )
     if not precomputed:
         return features.with_matrix(without_rounding(matrix))

@@ -50,6 +50,17 @@ def library_of(data: Frame) -> nw.Implementation | None:
     return None if frame is None else frame.implementation
 
 
+def has_plain_numbers(data: Frame) -> bool:
+    """Whether this is a frame of pandas with NumPy's numbers in every column."""
+    return _is_pandas(data) and all(
+        isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in set(data.dtypes)
+    )
+
+
+def count_rows(data: Frame) -> int:
+    return (data.shape if hasattr(data, "shape") else np.asarray(data).shape)[0]
+
+
 def index_of(data: Frame) -> Frame:
     """The row labels of a frame or series that has some."""
     labelled = not _is_plain(data) and (_is_pandas(data) or is_pandas_like_series(data))

@@ -41,6 +41,19 @@ def grid_from_names(names: Iterable[Hashable] | None) -> np.ndarray | None:
     return grid - grid.min() if isinstance(origin, date) else grid
 
 
+def is_grid(names: Iterable[Hashable] | None) -> bool:
+    """Whether column labels are points in order, and so the rows are curves."""
+    if (points := grid_from_names(names)) is None:
+        return False
+    if (order := channel_order(points)) is not None:
+        points = points[order]
+    try:
+        steps = np.diff(check_grid(points))
+    except ValueError:
+        return False
+    return len(steps) > 1 and bool(np.all(steps > 0) or np.all(steps < 0))
+
+
 def _as_point(name: Any) -> Any:
     """A label as a float, a date or a duration; an error if it is none of these."""
     if isinstance(name, date | timedelta):

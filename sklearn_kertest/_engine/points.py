@@ -74,8 +74,8 @@ class Points:
             values = values - to_device(origin[:, None, :], values)
         return Points(values * to_device(factors[:, None, :], values), self.n_features)
 
-    def with_column(self, column: Array) -> "Points":
-        values = namespace(column).concat([self.values, column[..., None]], axis=-1)
+    def with_columns(self, columns: Array) -> "Points":
+        values = namespace(columns).concat([self.values, columns], axis=-1)
         return Points(values, self.n_features)
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
@@ -238,9 +238,10 @@ class SparsePoints(Points):
         total = self.origin + (0 if origin is None else origin[0])
         return SparsePoints(self.values.multiply(factors).tocsr(), total * factors[0])
 
-    def with_column(self, column: Array) -> "Points":
-        values = sparse.hstack([self.values, column.T], format="csr")
-        points = SparsePoints(values, np.r_[self.origin, 0])
+    def with_columns(self, columns: Array) -> "Points":
+        columns = columns if sparse.issparse(columns) else columns[0]
+        values = sparse.hstack([self.values, columns], format="csr")
+        points = SparsePoints(values, np.pad(self.origin, (0, columns.shape[1])))
         points.n_features = self.n_features
         return points
 

@@ -13,11 +13,18 @@ from .._engine.storage import DENSE_ROWS
 from .._matrices import Attributes, KernelResolver, KernelSpec, ResolvedKernel
 from .._nulls.design import Design
 from .._nulls.schemes import Null
+from .._subsets.evidence import Evidence
+from .._subsets.scores import Scores, table_scores
+from .._subsets.statistic import WithSubsets
 from .result import Result
 from .statistic import Statistic
 
 # Bins lose the tail where fewer rows than this are unusual both in X and in y.
 _FEW_CARRIERS = 300
+
+
+def _scores_of_columns(resolver: KernelResolver, problem: "Problem") -> list[Scores]:
+    return table_scores(resolver.features)
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,8 @@ class Problem:
     scale: Callable[[Design], float]
     #: Where the null is a fitted model: the features of a numbered sample from it.
     simulate: Callable[[Features, Attributes, int, int], Features] | None = None
+    #: What the subsets of a search look at, with an entry for each row.
+    scores: Callable[[KernelResolver, "Problem"], list[Scores]] = _scores_of_columns
     #: Whether so few rows carry the form that they are better not put in bins.
     prefers_rows: bool = False
 
@@ -53,7 +62,10 @@ class Problem:
 
 
 class Evaluation:
-    """A problem with some kernels, each on its stack of sets."""
+    """A problem with some kernels, each on its stack of sets.
+
+    The last may stand for the subsets of the columns.
+    """
 
     def __init__(
         self, problem: Problem, kernels: Sequence[tuple[KernelSpec, Features]]
@@ -67,7 +79,12 @@ class Evaluation:
         self.resolved = [
             problem.matrix(spec, resolvers[features], problem)
             for spec, features in kernels
+            if not spec.is_subsets
         ]
+        spec, features = kernels[-1]
+        self._scores = (
+            problem.scores(resolvers[features], problem) if spec.is_subsets else None
+        )
 
     @cached_property
     def statistic(self) -> Statistic:
@@ -77,10 +94,14 @@ class Evaluation:
     def under(self, null: Null) -> Statistic:
         grams = [
             (resolved.gram, spec.regularization)
-            for resolved, (spec, _) in zip(self.resolved, self.kernels, strict=True)
+            for resolved, (spec, _) in zip(self.resolved, self.kernels, strict=False)
         ]
         seed, prefers_rows = self.problem.design.seed, self.problem.prefers_rows
-        return Statistic(grams, null, self.whole, seed, prefers_rows)
+        if self._scores is None:
+            return Statistic(grams, null, self.whole, seed, prefers_rows)
+        units, n_sets = self.problem.design.units, self.kernels[-1][1].n_sets
+        evidence = Evidence(self._scores, units, null, n_sets)
+        return WithSubsets(grams, evidence, self.whole, seed, prefers_rows)
 
     def describe(
         self, statistic: Statistic, chosen: np.ndarray | None = None

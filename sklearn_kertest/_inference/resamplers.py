@@ -60,7 +60,9 @@ class Maximum(Resampler):
                 return evaluate(statistic.arrangements.draw(draws[piece])[None])
             return evaluate(table[None, np.asarray(draws[piece])])
 
-        size = min(statistic.largest_batch, max(256, 2**18 // statistic.snr[sets].size))
+        size = min(
+            statistic.largest_batch, max(256, 2**18 // (len(sets) * statistic.width))
+        )
         found = map_threads(some, spans(0, len(draws), size))
         return found[0] if len(found) == 1 else np.concatenate(found, axis=1)
 

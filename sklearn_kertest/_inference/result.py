@@ -57,6 +57,8 @@ class Result:
     method: np.ndarray
     #: Whether the p-value is a rough one, which another request could refine.
     is_rough: np.ndarray
+    #: In a search, the places of each set's strongest subset; -1 stands for none.
+    places: np.ndarray
     resamples: Resamples | None = None
 
     @classmethod
@@ -64,7 +66,10 @@ class Result:
         """From the fields before `pvalue`, which is 1 until a method is applied."""
         statistic, deviation, snr, df = numbers
         ones, method = np.ones(len(chosen)), np.full(len(chosen), "", dtype=object)
-        return cls(chosen, statistic, deviation, snr, df, ones, method, ones < 0)
+        places = np.full((len(chosen), 2), -1)
+        return cls(
+            chosen, statistic, deviation, snr, df, ones, method, ones < 0, places
+        )
 
     @classmethod
     def assemble(

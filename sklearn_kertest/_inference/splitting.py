@@ -134,7 +134,7 @@ def tail_by_splitting(
             states, values = _walk(climb, current, evaluate, arrangements, effort, rng)
 
     width = statistic.null.weights.size if statistic.binned is None else 1024
-    per_step = effort.n_chains * (width + 8 * n_candidates)
+    per_step = effort.n_chains * (width + 7 * n_candidates + statistic.width)
     size = min(2**18, memory_budget() // (8 * effort.n_steps)) // per_step
     map_threads(run, [sets[some] for some in spans(0, len(sets), size)])
     tail = with_jumps(statistic, sets, observed, tail[sets], stalled[sets], seed)

@@ -86,6 +86,10 @@ class Statistic:
         #: One over the deviation, or 0 where resampling changes nothing.
         self.precision = 1 / np.where(self.deviation > 0, self.deviation, np.inf)
         self.snr = (self.observed - self.mean) * self.precision
+        #: About how many numbers it takes to evaluate one set at one draw.
+        self.width = self.snr.shape[1]
+        #: The columns of each set's strongest subset, where a search has subsets.
+        self.places = np.full((len(self.snr), 2), -1)
 
     def _store_factors(
         self, kernels: Sequence[tuple[Gram, np.ndarray]], whole: Block
@@ -222,13 +226,18 @@ class Statistic:
         each = [prepare(part.form) for part in self.parts]
         return lambda weights: self._join([evaluate(weights) for evaluate in each])
 
-    def _forms(self, sets: Index, dtype: str) -> Evaluator:
-        """The forms over their magnitudes, as a function of arrangements."""
-        if self.binned is None:
-            evaluate = self._forms_at_weights(sets, dtype)
-            return lambda draws: evaluate(self.null.weights_at(draws, dtype))
+    def _forms_at_states(self, sets: Index, dtype: str) -> Evaluator:
         each = [table(sets, dtype) for table in self._tables]
         return lambda states: self._join([evaluate(states) for evaluate in each])
+
+    def _at_arrangements(self, evaluate: Evaluator, dtype: str) -> Evaluator:
+        return lambda draws: evaluate(self.null.weights_at(draws, dtype))
+
+    def _forms(self, sets: Index, dtype: str) -> Evaluator:
+        """The forms over their magnitudes, as a function of arrangements."""
+        if self.binned is not None:
+            return self._forms_at_states(sets, dtype)
+        return self._at_arrangements(self._forms_at_weights(sets, dtype), dtype)
 
     def _as_snr(
         self, forms: Evaluator, sets: Index, less: np.ndarray | int
@@ -245,14 +254,25 @@ class Statistic:
 
         return evaluate
 
+    def _snr_at_weights(
+        self, sets: Index, dtype: str, less: np.ndarray | int
+    ) -> Evaluator:
+        return self._as_snr(self._forms_at_weights(sets, dtype), sets, less)
+
+    def _snr_at_states(
+        self, sets: Index, dtype: str, less: np.ndarray | int
+    ) -> Evaluator:
+        return self._as_snr(self._forms_at_states(sets, dtype), sets, less)
+
     def snr_at(self, sets: Index, dtype: str, less: np.ndarray | int = 0) -> Evaluator:
         """The SNRs, less a number for each set, at arrangements (sets, draws, n)."""
-        return self._as_snr(self._forms(sets, dtype), sets, less)
+        if self.binned is not None:
+            return self._snr_at_states(sets, dtype, less)
+        return self._at_arrangements(self._snr_at_weights(sets, dtype, less), dtype)
 
     def snr_at_weights(self, weights: np.ndarray, sets: Index) -> np.ndarray:
         """The SNRs at any weights of the rows, which are first projected."""
-        forms = self._forms_at_weights(sets, "float64")
-        return self._as_snr(forms, sets, 0)(self.null.project(weights))
+        return self._snr_at_weights(sets, "float64", 0)(self.null.project(weights))
 
     def weights_at(self, draws: np.ndarray) -> np.ndarray:
         by_row = draws if self.binned is None else self.binned.by_row(draws)
@@ -266,6 +286,9 @@ class Statistic:
 
     @cached_property
     def degrees_of_freedom(self) -> np.ndarray:
+        return self._degrees_of_freedom()
+
+    def _degrees_of_freedom(self) -> np.ndarray:
         """Those of the chi-square that matches the form with its diagonal put back."""
         n = self.null.n_rows
         trace = self.gather(lambda form: form.storage.diagonal.sum(axis=0))

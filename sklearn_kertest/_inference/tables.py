@@ -105,6 +105,58 @@ class BinnedNull:
 
         return evaluator
 
+    def tabulate_sums(self, vectors: np.ndarray) -> Callable[[Index, str], Evaluator]:
+        """For vectors (sets, k, rows), their sums (columns, sets, k, draws) likewise.
+
+        The vectors are orthogonal to the null's basis.
+        """
+        null, bins, n_columns = self.null, self.bins, self.bins.n_columns
+
+        def table_of(vectors: np.ndarray) -> np.ndarray:
+            def terms(patterns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+                flat = patterns.reshape(len(rows), -1, rows.shape[1])
+                found = flat @ vectors.take(rows, axis=2).transpose(0, 2, 3, 1)
+                return found.reshape(len(vectors), len(rows), N_PATTERNS, -1)
+
+            return bins.tabulate(terms, [len(vectors), n_columns * vectors.shape[1]])
+
+        def sums(table: np.ndarray, states: np.ndarray) -> np.ndarray:
+            found = bins.look_up(table, states)
+            return found.reshape(*found.shape[:2], n_columns, -1).transpose(2, 0, 3, 1)
+
+        whole, basis, steps = table_of(vectors), null.basis, null.steps
+        if basis is not None:
+            by_basis = table_of(basis[None])
+            squares = bins.tabulate(
+                lambda p, _: np.sum(p * p, axis=(2, 3))[None, ..., None], [1, 1]
+            )
+        if steps is not None:
+            by_steps = table_of(steps.reshape(1, -1, null.n_rows))
+            loadings, curvature = vectors @ steps[:, None].mT, (steps @ steps.mT).sum(0)
+
+        def evaluator(sets: Index, dtype: str) -> Evaluator:
+            table = take(whole, sets)
+
+            def evaluate(states: np.ndarray) -> np.ndarray:
+                values = sums(table, states)
+                if basis is not None:
+                    energy = bins.look_up(squares, states)[..., 0]
+                    scores = np.concatenate(sums(by_basis, states), axis=1)
+                    slopes = scores
+                    if steps is not None:
+                        values = values - loadings[:, sets] @ scores
+                        along = sums(by_steps, states).reshape(
+                            n_columns, len(states), n_columns, *scores.shape[1:]
+                        )
+                        slopes = 2 * np.einsum("qsqjd->sjd", along) - curvature @ scores
+                    energy = energy - (slopes * scores).sum(axis=1)
+                    values = values * np.sqrt(null.rescaling(energy))[:, None]
+                return values.astype(dtype, order="C")
+
+            return evaluate
+
+        return evaluator
+
     def _steps(self, form: Form) -> tuple[np.ndarray, np.ndarray]:
         """A and I times the null's steps, and the steps' products through them."""
         (_, n, n_sets, n_candidates), steps = form.right.shape, self.null.steps

@@ -12,6 +12,7 @@ from .._engine.seeds import Stream, generator
 from .._engine.storage import DENSE_ROWS
 from .dependence import Rows, rows_for_response, rows_for_target
 from .design import Design, Note
+from .identifiers import identifier_notes
 from .responses import LinearResponse, LogisticResponse, Response, Scheme
 from .sizes import trimmed
 from .units import Units, deal
@@ -106,6 +107,7 @@ def _for_response(
         X, allows_signs = _some_columns(features), method in ("auto", "wild")
         rows = rows_for_response(X, response, serial, clusters, allows_signs)
     units, notes = rows.units, list(rows.notes)
+    notes += identifier_notes(features, response.classes)
     if units.differ_in_size and method != "wild":
         units = _with_usable_sizes(features, response, units, settings)
         if units.n_rows < rows.units.n_rows:

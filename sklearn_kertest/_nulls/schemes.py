@@ -1,6 +1,7 @@
 """Schemes of resampling: the weights at an arrangement, and the kernel's centring."""
 
 from abc import ABC, abstractmethod
+from typing import TypeAlias
 
 import numpy as np
 
@@ -8,9 +9,12 @@ from .._engine import moments
 from .._engine.arrays import ALL, Index
 from .._engine.caching import cached_property
 from .._engine.forms import Form
+from .._engine.gram import Clusters
 from .._engine.storage import DENSE_ROWS, Storage
 from .arrangements import Arrangements, Classes, Shuffles, Signs
 from .logistic import newton_step
+
+Moments: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class Null(ABC):
@@ -88,6 +92,35 @@ class Null(ABC):
     def rescaling(self, energy: np.ndarray) -> np.ndarray:
         return self.energy / np.where(energy > 1e-20, energy, np.inf)
 
+    def residuals(self, vectors: np.ndarray) -> np.ndarray:
+        """What the weights can see of these rows."""
+        vectors = vectors if self.scale is None else vectors * self.scale
+        return remove_covariates(vectors, self.basis, None) if self.centres else vectors
+
+    @cached_property
+    def _variances(self) -> np.ndarray:
+        """Those of the weights, for each row or for all."""
+        rank = 1 if self.basis is None else len(self.basis)
+        return np.vecdot(self.weights, self.weights)[:, None] / (self.n_rows - rank)
+
+    @cached_property
+    def _shape(self) -> np.ndarray:
+        """The skewness and the excess kurtosis of each column of weights."""
+        z = self.weights / np.sqrt(np.mean(self.weights**2, axis=1)[:, None] + 1e-300)
+        squares = z * z
+        return np.stack([squares * z, squares * squares - 3]).mean(axis=2)[..., None]
+
+    def moments_of_sums(self, vectors: np.ndarray) -> Moments:
+        """About the variance, skewness and excess kurtosis of ``weights @ vectors.T``.
+
+        The vectors are `residuals` of norm 1.
+        """
+        squares, variance = vectors * vectors, self._variances
+        variance = variance if variance.shape[1] == 1 else variance @ squares.T
+        skewness = self._shape[0] * np.vecdot(squares, vectors)
+        kurtosis = self._shape[1] * (np.vecdot(squares, squares) - 3 / self.n_rows)
+        return variance * squares.any(axis=1), skewness, kurtosis
+
     def form(self, storage: Storage) -> Form:
         form = Form.of(storage, self.probes)
         if self.basis is not None:
@@ -153,6 +186,23 @@ class PermutationNull(Null):
             weights *= self._spread[rows]
         return weights
 
+    def residuals(self, vectors: np.ndarray) -> np.ndarray:
+        vectors = super().residuals(vectors)
+        if self.strata is None:
+            return vectors
+        # A sum is the same about any mean of a stratum, but its variance is not.
+        if self.scale is None and self._spread is None:
+            return vectors - _means(vectors, self.strata)[:, self.strata]
+        return vectors
+
+    @cached_property
+    def _variances(self) -> np.ndarray:
+        if self.strata is None:
+            return super()._variances
+        sizes = np.bincount(self.strata)
+        variances = _means(self.weights**2, self.strata) * sizes / (sizes - 1).clip(1)
+        return variances[:, self.strata]
+
     @cached_property
     def _response(self) -> Form:
         return moments.response_form(self.weights)
@@ -195,6 +245,7 @@ class SignNull(Null):
     ) -> None:
         self.centres, self.sums_to_zero = weights is not None, basis is not None
         weights = np.ones((1, n_rows)) if weights is None else weights
+        self._blocks = blocks
         super().__init__(weights, Signs(n_rows, seed, blocks), basis, scale)
 
     def arranged(
@@ -203,6 +254,24 @@ class SignNull(Null):
         return (
             _by_column(self.weights[:, rows].astype(dtype), arrangements) * arrangements
         )
+
+    def moments_of_sums(self, vectors: np.ndarray) -> Moments:
+        """Random signs make every sum symmetric, which the observed one need not be.
+
+        So a sum that could be large for want of a few rare terms counts for less.
+        """
+        terms = self.weights[:, None] * vectors
+        if self._blocks is not None:
+            terms = _means(terms, self._blocks) * np.bincount(self._blocks)
+        variance = np.vecdot(terms, terms)
+        ratios = terms.sum(axis=2) / np.sqrt(variance + 1e-300)
+        terms -= terms.mean(axis=2, keepdims=True)
+        skewness = np.vecdot(terms * terms, terms) / (
+            np.vecdot(terms, terms) ** 1.5 + 1e-300
+        )
+        variance *= 1 + np.maximum(-ratios * skewness, 0)
+        even = super().moments_of_sums(vectors)[0] * self.centres
+        return np.maximum(variance, even), 0 * variance, 0 * variance
 
     def deviation(self, form: Form) -> np.ndarray | None:
         return (
@@ -250,9 +319,21 @@ class LogisticNull(Null):
         members = arrangements == _by_column(self._kept, arrangements)
         return members - _by_column(self._fitted[:, rows], arrangements)
 
+    @cached_property
+    def _variances(self) -> np.ndarray:
+        variances = self._fitted * (1 - self._fitted)
+        return variances * self.energy / variances.sum()
+
     def form(self, storage: Storage) -> Form:
         form = Form.of(storage, self.probes)
         return form.projected(self._covariates, self._duals, storage.diagonal)
+
+
+def _means(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Over the entries of the last axis that have each label."""
+    averaging, order = Clusters(np.bincount(labels)).averaging, np.argsort(labels)
+    means = values.reshape(-1, len(labels))[:, order] @ averaging.T
+    return means.reshape(*values.shape[:-1], -1)
 
 
 def _by_column(values: np.ndarray, arrangements: np.ndarray) -> np.ndarray:

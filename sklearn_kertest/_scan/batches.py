@@ -25,7 +25,7 @@ from .._inference.result import Request, Resamples, Result
 from .._inference.statistic import is_low_rank
 from .._inference.step_down import Intervals, merge_intervals, reach_intervals
 from .._matrices import KernelSpec
-from .._search.grid import Params
+from .._search.grid import SearchGrid
 from .feature_sets import FeatureSets
 
 
@@ -37,8 +37,7 @@ class Plan:
     problem: Problem
     request: Request
     specs: Sequence[KernelSpec]
-    #: The candidates of a search, in the order that a result's `chosen` refers to.
-    params: Sequence[Params] = ()
+    grid: SearchGrid | None = None
     n_fits: int = 1
 
 
@@ -113,6 +112,8 @@ class BatchRunner:
             # About how many float64 numbers one set keeps alive.
             numbers += n * (8 * spec.regularization.size + 2 * width)
             numbers += n * (rank if is_low_rank(rank, n) else 3 * n + width)
+        if self.plan.grid is not None and self.plan.grid.has_subsets:
+            numbers += (n + 256) * (4 * width + min(width**2 // 2, 2 * n)) // 2
         # At least two batches of any real work, since each has one thread.
         wanted = max(2**22 // numbers, min(200, -(-len(self.sets.sizes) // 2)))
         return max(1, min(wanted, memory_budget() // (8 * numbers)))

@@ -1,7 +1,7 @@
 """The scan as an estimator: its arguments, corrections and results."""
 
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.feature_selection import SelectorMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.validation import check_is_fitted
 
@@ -19,18 +19,18 @@ from .._association import KernelAssociationTest
 from .._base import BaseResponseTest, Metadata, fitting, kernel_spec, pose, request_of
 from .._curves import evened_out, nested
 from .._data.features import Features, read_features
-from .._data.frames import Frame, check_aligned
+from .._data.frames import Frame, Labels, check_aligned, count_rows
 from .._inference.limits import check_feasible
 from .._inference.methods import run_test
 from .._inference.problem import Evaluation, Problem
 from .._inference.result import Request, Result
 from .._inference.step_down import step_down_pvalues
-from .._matrices import KernelSpec, is_precomputed
+from .._matrices import KernelSpec, is_precomputed, schema_for
 from .._routing import route, split_metadata
 from .._search import KernelSearchCV
 from .._search.data import SearchData, View
 from .._search.estimator import count_fits, make_grid, plan_search, route_fit
-from .._search.grid import Params, parameter_columns
+from .._search.grid import SearchGrid, parameter_columns
 from .._validation import Seed, check_level, check_number, check_option, draw_seed
 from ..multitest import adjust_pvalues
 from .batches import BatchRunner, Plan
@@ -159,7 +159,12 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
                 params, for_cv = route_fit(estimator, params)
             metadata = split_metadata(test, "fit", params)[1]
             check_aligned(X=X, y=y, **metadata)
-            features = read_features(self, X, convert=False)
+            grid = None
+            if isinstance(estimator, KernelSearchCV):
+                grid = make_grid(estimator, count_rows(X), metadata)
+            specs = [kernel_spec(test)] if grid is None else grid.specs
+            schema = schema_for(spec.kernel for spec in specs)
+            features = read_features(self, X, convert=False, schema=schema)
             listed = match_sets(self.sets, features.labels)
             sets = listed.keeping(features.varying_columns())
             skipped = self._reasons_to_skip(listed, sets)
@@ -168,7 +173,7 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             seed = draw_seed(
                 self.random_state, estimator.random_state, test.random_state
             )
-            plan = _plan(estimator, features, y, metadata, seed, for_cv)
+            plan = _plan(estimator, grid, features, y, metadata, seed, for_cv)
             kernels: list[object] = [spec.kernel for spec in plan.specs]
             if any(map(is_precomputed, kernels)):
                 raise ValueError(
@@ -183,7 +188,10 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             widths = sets.sizes[tested]
             check_feasible(plan.problem, plan.specs, widths, plan.n_fits, self.n_jobs)
             runner = BatchRunner(plan, features, sets, self.n_jobs)
-            self._record(sets, skipped, plan.params, *self._test(runner, tested))
+            result, adjusted = self._test(runner, tested)
+            self._record(sets, skipped, result, adjusted)
+            if grid is not None:
+                self._record_choices(grid, sets, tested, features.labels, result)
         return self
 
     def _estimator(self) -> BaseEstimator:
@@ -287,7 +295,6 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         self,
         sets: FeatureSets,
         skipped: np.ndarray,
-        params: Sequence[Params],
         result: Result | None,
         adjusted: np.ndarray,
     ) -> None:
@@ -313,12 +320,30 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             "reject": column(adjusted <= self.alpha, False, bool),
             "skipped": skipped,
         }
-        for name, values in parameter_columns(params).items():
-            self.results_[name] = column(
-                values.data[result.chosen] if result else (), None, object
-            )
         self._support = np.zeros(self.n_features_in_, dtype=bool)
         self._support[sets.columns[self.results_["reject"][sets.owners]]] = True
+
+    def _record_choices(
+        self,
+        grid: SearchGrid,
+        sets: FeatureSets,
+        tested: np.ndarray,
+        labels: Labels,
+        result: Result | None,
+    ) -> None:
+        chosen = (
+            [grid.params[p] for p in grid.position[result.chosen]] if result else []
+        )
+        starts = np.cumsum(sets.sizes) - sets.sizes
+        for row, (which, params) in enumerate(zip(tested, chosen, strict=True)):
+            if grid.has_subsets and params is grid.params[-1]:
+                assert result is not None
+                columns = sets.columns[starts[which] :][: sets.sizes[which]].tolist()
+                names = [labels[column] for column in columns]
+                chosen[row] = grid.on_subset(names, result.places[row].tolist())
+        for name, values in parameter_columns(grid.params + chosen).items():
+            self.results_[name] = np.full(len(sets.sizes), None, dtype=object)
+            self.results_[name][tested] = values.data[len(grid.params) :]
 
     def _get_support_mask(self) -> np.ndarray:
         check_is_fitted(self)
@@ -394,8 +419,9 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        tags.input_tags.allow_nan = self.sets is not None
+        inner = get_tags(self._estimator()).input_tags
+        tags.input_tags = replace(inner, pairwise=False)
+        tags.input_tags.allow_nan |= self.sets is not None
         tags.target_tags.required = True
         return tags
 
@@ -406,18 +432,18 @@ def _has_transform(kernel: object) -> bool:
 
 def _plan(
     estimator: BaseEstimator,
+    grid: SearchGrid | None,
     X: Features,
     y: Frame,
     metadata: Metadata,
     seed: int,
     for_cv: Metadata,
 ) -> Plan:
-    if not isinstance(estimator, KernelSearchCV):
+    if grid is None:
         spec = kernel_spec(estimator)
         problem = pose(estimator, X, y, metadata, seed, [spec])
         return Plan(partial(_test_one, spec), problem, request_of(estimator), [spec])
     data = SearchData({(): View(X)}, y=y, metadata=metadata)
-    grid = make_grid(estimator, X.n_rows, metadata)
     calibration, problem = plan_search(estimator, grid, data, seed, for_cv)
     if callable(calibration.rule.scoring):
         raise ValueError(
@@ -429,7 +455,7 @@ def _plan(
         problem,
         request_of(grid.paths[0].test),
         grid.specs,
-        [grid.params[position] for position in grid.position],
+        grid,
         count_fits(calibration, data),
     )
 

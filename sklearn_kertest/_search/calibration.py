@@ -1,5 +1,6 @@
 """P-values that allow for the choice of a candidate."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,6 +21,7 @@ from .._nulls.units import MIN_UNITS
 from ..multitest import aggregate_split_pvalues
 from .data import SearchData, View, take_rows
 from .selection import SelectionRule
+from .subsets import kernel_on
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Calibrated:
     scores: np.ma.MaskedArray
     #: How often each candidate was chosen.
     shares: np.ndarray
+    #: That of all candidates on all rows, if there was one.
+    statistic: Statistic | None = None
 
 
 @dataclass(frozen=True)
@@ -106,7 +110,22 @@ class Calibration:
             return monte_carlo(choice, result, request)
 
         result = under_every_null(evaluation, test, request)
-        return self._calibrated(result, evaluation, data, scores[:1])
+        statistic = evaluation.statistic
+        result = replace(result, places=statistic.places)
+        is_subset = rule.grid.has_subsets & (result.chosen == len(rule.grid.params) - 1)
+        if is_subset.any():
+            # What is reported of a subset is what a kernel on its columns gives.
+            untested = partial(describe, request=request)
+            found, first = self._apply(
+                untested, problem, data, result.chosen, result.places, is_subset
+            )
+            evaluation = first if is_subset[0] else evaluation
+            for name in ("statistic", "deviation", "snr", "degrees_of_freedom"):
+                values = getattr(result, name).copy()
+                values[is_subset] = getattr(found, name)
+                result = replace(result, **{name: values})
+        calibrated = self._calibrated(result, evaluation, data, scores[:1])
+        return replace(calibrated, statistic=statistic)
 
     def _refits(
         self, problem: Problem, data: SearchData, statistic: Statistic, snr: np.ndarray
@@ -154,9 +173,10 @@ class Calibration:
             )
         choosing, testing = (problem.take(np.flatnonzero(half == k)) for k in (1, 0))
         data = data.learnt_on(grid, choosing.design.units.all_rows())
-        scores, chosen = rule.choose(data, rule.evaluate(choosing, data))
-        test = partial(run_test, request=request)
-        result, first = self._apply(test, testing, data, chosen)
+        evaluation = rule.evaluate(choosing, data)
+        scores, chosen = rule.choose(data, evaluation)
+        test, places = partial(run_test, request=request), evaluation.statistic.places
+        result, first = self._apply(test, testing, data, chosen, places)
         return self._calibrated(result, first, data, scores[:1])
 
     def _apply(
@@ -165,24 +185,35 @@ class Calibration:
         problem: Problem,
         data: SearchData,
         chosen: np.ndarray,
+        places: np.ndarray,
+        wanted: np.ndarray | bool = True,
     ) -> tuple[Result, Evaluation]:
-        """The result of each set's chosen candidate, and the first set's evaluation."""
+        """Each wanted set's result for its candidate, and the first's evaluation."""
         grid = self.rule.grid
         # Sets that chose one kernel are tested together, each at its own γ.
-        regularization = grid.regularization[chosen]
-        kinds = 2 * grid.path_of[chosen] + np.isinf(regularization)
+        regularization, paths = grid.regularization[chosen], grid.path_of[chosen]
+        sizes = np.count_nonzero(places >= 0, axis=1) * (paths == len(grid.specs))
+        kinds = np.where(wanted, 8 * paths + 2 * sizes + np.isinf(regularization), -1)
         pieces: list[Result] = []
         members = []
-        for kind in dict.fromkeys(kinds.tolist()):
-            sets, path = np.flatnonzero(kinds == kind), grid.paths[kind // 2]
+        for kind in dict.fromkeys(kinds[kinds >= 0].tolist()):
+            sets, path = np.flatnonzero(kinds == kind), grid.paths[kind // 8]
             spec = replace(path.spec, regularization=regularization[sets, None])
             features = data.views[path.head_key].features.take_sets(sets)
+            if spec.is_subsets:
+                own = places[sets, : sizes[sets[0]]]
+                if features.columns is not None and own.size:
+                    features, own = features.take_columns(own), own[:, :0]
+                kernel = kernel_on(path.test, features.names(), own[0].tolist())
+                spec = replace(spec, kernel=kernel)
             evaluation = Evaluation(problem, [(spec, features)])
             if not pieces:
                 first = evaluation
-            pieces.append(test(evaluation))
+            pieces.append(
+                replace(test(evaluation), chosen=chosen[sets], places=places[sets])
+            )
             members.append(sets)
-        return replace(Result.assemble(pieces, members), chosen=chosen), first
+        return Result.assemble(pieces, members), first
 
     def _one_of_many(
         self, problem: Problem, data: SearchData, request: Request, number: int
@@ -205,7 +236,9 @@ class Calibration:
         is_winner = grid.path_of == by_kernel.argmax(axis=1)[:, None]
         chosen = np.where(is_winner, votes, -1).argmax(axis=1)
         untested = partial(describe, request=replace(request, keep=False))
-        result, first = self._apply(untested, problem, data, chosen)
+        by_split = np.stack([result.places for result in results], axis=1).tolist()
+        places = [Counter(map(tuple, own)).most_common(1)[0][0] for own in by_split]
+        result, first = self._apply(untested, problem, data, chosen, np.array(places))
         pvalue = np.asarray(aggregate_split_pvalues([r.pvalue for r in results]))
         is_rough = np.any([result.is_rough for result in results], axis=0)
         result = replace(result, is_rough=is_rough).with_pvalue(pvalue, "multisplit")

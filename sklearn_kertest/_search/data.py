@@ -11,6 +11,7 @@ from sklearn.utils import _safe_indexing
 from .._base import Metadata, read_x
 from .._data.features import Features, as_matrix
 from .._data.frames import Frame
+from .._data.tables import INFER, read_table
 from .._engine.arrays import to_host
 from .._routing import split_pipeline
 from .grid import RegularizationPath, SearchGrid
@@ -50,7 +51,7 @@ class SearchData:
         views = {}
         for path in grid.paths:
             if path.head_key not in views:
-                views[path.head_key] = _first_view(path, X, y, seed, head_params)
+                views[path.head_key] = _first_view(path, grid, X, y, seed, head_params)
         return cls(views, X, y, head_params, metadata)
 
     @property
@@ -71,7 +72,9 @@ class SearchData:
             if view.learns_from_y:
                 head = clone(view.head)
                 output = fit(head)
-                views[key] = View(read_x(tests[key], output), head, output, True)
+                views[key] = View(
+                    read_x(tests[key], output, grid.specs), head, output, True
+                )
         return replace(self, views=views)
 
     def learnt_on(self, grid: SearchGrid, rows: np.ndarray | None) -> "SearchData":
@@ -103,11 +106,16 @@ def take_rows(data: Frame, rows: np.ndarray) -> Frame:
 
 
 def _first_view(
-    path: RegularizationPath, X: Frame, y: Frame, seed: int, params: Metadata
+    path: RegularizationPath,
+    grid: SearchGrid,
+    X: Frame,
+    y: Frame,
+    seed: int,
+    params: Metadata,
 ) -> View:
     head = split_pipeline(path.estimator)[0]
     if head is None:
-        return View(read_x(path.test, X), None, X)
+        return View(read_x(path.test, X, grid.specs), None, X)
     head = clone(head)
     unseeded = [
         k
@@ -118,16 +126,16 @@ def _first_view(
     blind = clone(head)
     output = head.fit_transform(X, y, **params)
     learns = y is not None and not _gives(blind, X, params, output)
-    return View(read_x(path.test, output), head, output, learns)
+    return View(read_x(path.test, output, grid.specs), head, output, learns)
 
 
 def _gives(head: BaseEstimator, X: Frame, params: Metadata, output: Frame) -> bool:
     """Whether the steps give this output without y. No tag says so reliably."""
     try:
-        found = as_matrix(head.fit_transform(X, None, **params))
+        found = as_matrix(read_table(head.fit_transform(X, None, **params), INFER)[0])
     except Exception:  # A step that needs y may fail in any way without it.
         return False
-    expected = as_matrix(output)
+    expected = as_matrix(read_table(output, INFER)[0])
     if found.shape != expected.shape or sparse.issparse(found) != sparse.issparse(
         expected
     ):

@@ -1,11 +1,11 @@
 """The candidates that a search tries when it is given none."""
 
-from sklearn.preprocessing import StandardScaler
-
 from .._base import BaseKernelTest, kernel_of
+from .._data.scaling import TableScaler
 from .._goodness_of_fit import KSDGoodnessOfFit
+from .._stein.candidates import stein_kernels
 from .._two_sample import MMDTwoSample
-from ..kernels import IMQ, Gaussian, Laplacian, NormGaussian, _ScaledKernel
+from ..kernels import Gaussian, Laplacian, NormGaussian, _ScaledKernel
 from .grid import Params
 
 # Beyond this many rows, an eigendecomposition costs more than all the resamples.
@@ -28,26 +28,30 @@ _TWO_SAMPLE: _Table = [
     (Laplacian, 0.25, [None]),
     (Gaussian, 0.0625, [None]),
 ]
-_GOODNESS_OF_FIT: _Table = [
-    (IMQ, 8.0, [None]),
-    (Gaussian, 0.4, [None]),
-    (IMQ, 0.18, [None]),
-]
 # For a kernel that the user has named.
 _FACTORS = [0.125, 0.25, 0.5, 1.0, 2.0]
 _REGULARIZATIONS = [0.1, 0.01, 0.001]
 
 
+def subset_params(test: BaseKernelTest, n_rows: int) -> Params:
+    """What else the test of a chosen subset has, besides its kernel."""
+    if isinstance(test, KSDGoodnessOfFit):
+        return {}
+    # On a column or two, a kernel has no more rank than this.
+    is_large = n_rows > _EXACT_ROWS and test.n_components is None
+    return {"regularization": None} | ({"n_components": _RANK} if is_large else {})
+
+
 def default_grid(test: BaseKernelTest, n_rows: int, regularise: bool) -> list[Params]:
     """Kernels of several widths; around a named kernel, variations of that one."""
     stein = isinstance(test, KSDGoodnessOfFit)
+    if test.kernel is None and stein:
+        transform = getattr(kernel_of(test), "transform", None)
+        return [{"kernel": [kernel]} for kernel in stein_kernels(transform)]
     if test.kernel is None:
         # Centring changes no distance, and gives NormGaussian its origin.
-        transform = getattr(kernel_of(test), "transform", None) and StandardScaler()
-        two_sample = isinstance(test, MMDTwoSample)
-        table = (
-            _GOODNESS_OF_FIT if stein else _TWO_SAMPLE if two_sample else _ASSOCIATION
-        )
+        transform = TableScaler(with_mean=True)
+        table = _TWO_SAMPLE if isinstance(test, MMDTwoSample) else _ASSOCIATION
         rows = [
             ({"kernel": [kind(factor=factor, transform=transform)]}, values)
             for kind, factor, values in table

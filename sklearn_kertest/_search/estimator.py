@@ -16,23 +16,35 @@ from sklearn.utils.metadata_routing import (
 )
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .. import _summary
-from .._base import Metadata, as_rows, fitting, pose, read_x, record, report, request_of
+from .._base import (
+    BaseKernelTest,
+    Metadata,
+    as_rows,
+    fitting,
+    pose,
+    read_x,
+    record,
+    request_of,
+)
 from .._curves import evened_out, reconstructs
 from .._data.columns import read_labels
-from .._data.frames import Frame, check_aligned
+from .._data.frames import Frame, check_aligned, count_rows
 from .._inference.limits import check_feasible
 from .._inference.problem import Problem
 from .._inference.resamplers import Refits
+from .._matrices import is_precomputed
 from .._nulls.choice import PUBLISHED_METHODS, RESAMPLING_METHODS
 from .._routing import check_test, route, score_test, split_metadata, split_pipeline
+from .._subsets.changes import direction
 from .._validation import Seed, check_number, check_option, draw_seed
 from ..metrics import _Scorer
 from .calibration import Calibrated, Calibration
 from .data import SearchData
-from .default_grid import default_grid
+from .default_grid import default_grid, subset_params
 from .grid import ParamGrid, SearchGrid, parameter_columns
+from .report import search_summary
 from .selection import Scoring, SelectionRule, with_head
+from .subsets import feature_results, sees_every_column, users_columns
 
 
 class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
@@ -51,6 +63,10 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
         The candidates, as for :class:`~sklearn.model_selection.GridSearchCV`. None is
         a grid of kernels and regularisations chosen for the test; if the test names a
         kernel, a grid of that kernel's `factor` and `regularization`.
+    subsets : "auto" or bool, default="auto"
+        Whether to try single columns and pairs of columns too, and all columns moving
+        alike. The strongest is one more candidate. "auto" does so with the default
+        grid, unless the test's kernel maps or weights the columns.
     scoring : "snr", "power" or callable, default="snr"
         What ranks the candidates, on the rows that do the choosing. A callable is
         ``scoring(fitted_estimator, X, y)``, and costs a fit for each candidate in each
@@ -97,7 +113,14 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
         ``chosen`` (the share of splits) and ``pvalue``. Under the default scoring,
         selection and calibration, that is each candidate's p-value adjusted for all
         others. Otherwise only the chosen candidate is tested, and the rest have 1. A
-        candidate whose statistic is the same in every resample is ranked last.
+        candidate whose statistic is the same in every resample is ranked last. The
+        last row is any subset, with the SNR that would be as surprising in a kernel.
+    feature_results_ : dict of ndarray
+        A row for each column of X, before any pipeline's steps: ``name``, ``change``
+        (in words), ``effect`` and ``pvalue_adjusted``, which holds the family-wise
+        error and is never below `pvalue_`. The effect is in standard deviations: of
+        the second of two sorted classes against the first, or as a correlation
+        with a numeric y. A precomputed kernel has none.
     n_features_in_ : int
         The number of columns of X.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
@@ -121,6 +144,7 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
         estimator: BaseEstimator,
         param_grid: ParamGrid | None = None,
         *,
+        subsets: str | bool = "auto",
         scoring: Scoring = "snr",
         selection: str = "max",
         calibration: str = "resampling",
@@ -132,6 +156,7 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
     ) -> None:
         self.estimator = estimator
         self.param_grid = param_grid
+        self.subsets = subsets
         self.scoring = scoring
         self.selection = selection
         self.calibration = calibration
@@ -167,9 +192,13 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
             head_params, metadata = split_metadata(self.estimator, "fit", params)
             X, metadata = as_rows(test, X, metadata)
             check_aligned(X=X, y=y, **metadata)
-            seed = draw_seed(self.random_state, test.random_state)
-            n_rows = X.shape[0] if hasattr(X, "shape") else len(np.asarray(X))
-            grid = make_grid(self, n_rows, metadata)
+            state = (
+                test.random_state if self.random_state is None else self.random_state
+            )
+            # With an integer, a clone of the best estimator has the same landmarks.
+            state = state if isinstance(state, Integral) else draw_seed(state)
+            grid, seed = make_grid(self, count_rows(X), metadata), draw_seed(state)
+            grid.paths[0].test.set_params(random_state=state)
             data = SearchData.read(grid, X, y, seed, head_params, metadata)
             validate_data(self, X, skip_check_array=True)
             calibration, problem = plan_search(self, grid, data, seed, for_cv)
@@ -180,7 +209,10 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
             data = _evened_out(grid, problem, data)
             ((_, problem),) = problem.by_kind(data.first)
             request = request_of(grid.paths[0].test, keep=True)
-            self._record(calibration, calibration.run(problem, data, request), metadata)
+            found = calibration.run(problem, data, request)
+            self._record(calibration, found, data, metadata)
+            if data.first.kernel_rows is None:
+                self._record_features(test, problem, found, data)
         return self
 
     def score(self, X: ArrayLike, y: ArrayLike | None = None, **params: Frame) -> float:
@@ -212,39 +244,41 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
             Text to print.
         """
         check_is_fitted(self)
-        test, results = split_pipeline(self.best_estimator_)[1], self.cv_results_
-        search = (
-            f"{len(results['params'])} candidates, selection by {self.selection}, "
-            f"calibration by {self.calibration}"
+        return search_summary(self)
+
+    def _record_features(
+        self,
+        test: BaseKernelTest,
+        problem: Problem,
+        found: Calibrated,
+        data: SearchData,
+    ) -> None:
+        features, known = found.view.features, found.statistic
+        if found.view.head is not None:
+            features, known = users_columns(test, data.X, features), None
+        alpha = split_pipeline(self.best_estimator_)[1].alpha
+        self.feature_results_ = feature_results(
+            features, problem, known, self.pvalue_, alpha
         )
-        title, rows = report(test)
-        best = np.lexsort([results["rank_test_score"], -results["chosen"]])[:5]
-        table = [
-            [
-                _summary.describe_params(results["params"][i]),
-                results["mean_test_score"][i],
-                results["pvalue"][i],
-            ]
-            for i in best
-        ]
-        return "\n\n".join(
-            [
-                _summary.fields(
-                    f"{title}, with kernel search", [("Search", search), *rows]
-                ),
-                _summary.table(["Best candidates", "score", "p-value"], table),
-            ]
-        )
+        self._direction = direction(problem.design)
 
     def _record(
-        self, calibration: Calibration, found: Calibrated, metadata: Metadata
+        self,
+        calibration: Calibration,
+        found: Calibrated,
+        data: SearchData,
+        metadata: Metadata,
     ) -> None:
         grid, result = calibration.rule.grid, found.fitted.result
+        params = list(grid.params)
+        if grid.has_subsets:
+            labels = data.views[grid.paths[-1].head_key].features.labels
+            params[-1] = grid.on_subset(labels, result.places[0].tolist())
         self.best_index_ = int(grid.position[result.chosen[0]])
-        self.best_params_ = grid.params[self.best_index_]
-        best = with_head(grid.as_tested(self.best_index_), found.view.head)
+        self.best_params_ = params[self.best_index_]
+        best = with_head(grid.as_tested(self.best_params_), found.view.head)
         self.best_estimator_, test = best, split_pipeline(best)[1]
-        read_x(test, found.view.output)
+        read_x(test, found.view.output, grid.specs)
         record(test, found.fitted, metadata)
         self.pvalue_, self.pvalue_method_ = test.pvalue_, test.pvalue_method_
         self.reject_ = test.reject_
@@ -260,8 +294,8 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
         self.best_score_ = float(mean[self.best_index_])
         ranks = rankdata(np.where(degenerate | np.isnan(mean), np.inf, -mean), "min")
         self.cv_results_ = {
-            **parameter_columns(grid.params),
-            "params": grid.params,
+            **parameter_columns(params),
+            "params": params,
             "mean_test_score": mean,
             "std_test_score": scores.std(axis=0),
             "rank_test_score": ranks.astype(np.int32),
@@ -317,6 +351,22 @@ def route_fit(search: KernelSearchCV, params: Metadata) -> tuple[Metadata, Metad
     return params, for_cv
 
 
+def _has_subsets(search: KernelSearchCV, test: BaseKernelTest) -> bool:
+    is_callable = callable(search.scoring) and not isinstance(search.scoring, _Scorer)
+    if not isinstance(search.subsets, bool | np.bool_):
+        if not (isinstance(search.subsets, str) and search.subsets == "auto"):
+            raise ValueError(
+                f'subsets must be "auto", True or False; got {search.subsets!r}.'
+            )
+        return search.param_grid is None and sees_every_column(test) and not is_callable
+    if search.subsets and (is_callable or is_precomputed(test.kernel)):
+        raise ValueError(
+            'subsets=True needs the columns of X, and scoring="snr" or "power". Set '
+            "subsets=False for a precomputed kernel or a scoring function."
+        )
+    return bool(search.subsets)
+
+
 def make_grid(search: KernelSearchCV, n_rows: int, metadata: Metadata) -> SearchGrid:
     """Check the parameters of a search, and list its candidates."""
     check_option(search.selection, "selection", ("max", "stability"))
@@ -341,7 +391,8 @@ def make_grid(search: KernelSearchCV, n_rows: int, metadata: Metadata) -> Search
             {prefix + name: values for name, values in params.items()}
             for params in default_grid(test, n_rows, regularise)
         ]
-    grid = SearchGrid(search.estimator, param_grid)
+    subsets = subset_params(test, n_rows) if _has_subsets(search, test) else None
+    grid = SearchGrid(search.estimator, param_grid, subsets)
     if search.selection == "stability" and len(grid.paths) == len(grid.params):
         raise ValueError(
             'selection="stability" chooses among values of regularization, and '
@@ -379,8 +430,6 @@ def plan_search(
     if resamples and test.method not in RESAMPLING_METHODS:
         model = {"adjustment": "linear"} if test.method in PUBLISHED_METHODS else {}
         test.set_params(method="auto", **model)
-    if search.random_state is not None:
-        test.set_params(random_state=search.random_state)
     rule = SelectionRule(grid, scoring, folds, blind=resamples)
     problem = pose(test, data.first, data.y, data.metadata, seed, grid.specs)
     return Calibration(
@@ -413,7 +462,7 @@ def _evened_out(grid: SearchGrid, problem: Problem, data: SearchData) -> SearchD
     estimators: list[object] = [path.estimator for path in grid.paths]
     if not reconstructs(estimators):
         return data
-    given = read_x(grid.paths[0].test, data.X)
+    given = read_x(grid.paths[0].test, data.X, grid.specs)
     if (features := evened_out(given, problem.design, estimators)) is given:
         return data
     X, seed = features.as_given(features.matrix()), problem.design.seed

@@ -10,8 +10,10 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import ParameterGrid
 
 from .._base import BaseKernelTest, kernel_spec, regularization_value
-from .._matrices import KernelSpec, is_precomputed
+from .._data.frames import Labels
+from .._matrices import KernelSpec, Subsets, is_precomputed
 from .._routing import split_pipeline
+from .subsets import kernel_on
 
 Params = dict[str, Any]
 #: What `GridSearchCV` takes.
@@ -50,14 +52,27 @@ class SearchGrid:
         The candidates in the order of `ParameterGrid`.
     position : ndarray
         For each candidate in this class's numbering, its place in `params`.
+    specs : list of KernelSpec
+        Those of the paths that are kernels. Any subsets come last, as one candidate.
     """
 
-    def __init__(self, estimator: BaseEstimator, param_grid: ParamGrid) -> None:
+    def __init__(
+        self, estimator: BaseEstimator, param_grid: ParamGrid, subsets: Params | None
+    ) -> None:
         self.estimator, self.params = estimator, list(ParameterGrid(param_grid))
         if not self.params:
             raise ValueError("param_grid has no candidates.")
         _, test, prefix = split_pipeline(estimator)
         self._check_common(prefix)
+        self._kernel = f"{prefix}kernel"
+        if subsets is not None:
+            common = {
+                k: v
+                for k, v in self.params[0].items()
+                if k.removeprefix(prefix).split("__")[0] in _COMMON
+            }
+            own = {prefix + name: value for name, value in subsets.items()}
+            self.params.append({**common, **own, self._kernel: Subsets()})
         name = f"{prefix}regularization" if hasattr(test, "regularization") else None
 
         members: dict[tuple[tuple[str, Hashable], ...], list[int]] = {}
@@ -79,16 +94,18 @@ class SearchGrid:
             ranks = np.argsort(values, kind="stable")
             head_key = tuple(item for item in key if not item[0].startswith(prefix))
             span = slice(len(order), len(order) + len(positions))
-            configured = self.configured(positions[0])
+            configured = self.configured(self.params[positions[0]])
             spec = kernel_spec(split_pipeline(configured)[1])
             spec = replace(spec, regularization=values[ranks])
             self.paths.append(RegularizationPath(configured, head_key, spec, span))
             order += [positions[rank] for rank in ranks]
         self.position = np.array(order)
-        self.specs = [path.spec for path in self.paths]
-        sizes = [len(spec.regularization) for spec in self.specs]
+        specs = [path.spec for path in self.paths]
+        self.specs = [spec for spec in specs if not spec.is_subsets]
+        self.has_subsets = subsets is not None
+        sizes = [len(spec.regularization) for spec in specs]
         self.path_of = np.repeat(np.arange(len(sizes)), sizes)
-        self.regularization = np.concatenate([s.regularization for s in self.specs])
+        self.regularization = np.concatenate([spec.regularization for spec in specs])
         if len({is_precomputed(spec.kernel) for spec in self.specs}) > 1:
             raise ValueError('param_grid cannot mix "precomputed" with other kernels.')
 
@@ -106,18 +123,21 @@ class SearchGrid:
                     "hypothesis and one set of resamples. Set it on the estimator."
                 )
 
-    def configured(self, position: int) -> BaseEstimator:
-        """A new estimator with the parameters at a place in `params`."""
-        return clone(self.estimator).set_params(
-            **clone(self.params[position], safe=False)
-        )
+    def configured(self, params: Params) -> BaseEstimator:
+        """A new estimator with these parameters."""
+        return clone(self.estimator).set_params(**clone(params, safe=False))
 
-    def as_tested(self, position: int) -> BaseEstimator:
+    def as_tested(self, params: Params) -> BaseEstimator:
         """The same, with the common parameters that the search has settled on."""
-        estimator, settled = self.configured(position), self.paths[0].test.get_params()
+        estimator, settled = self.configured(params), self.paths[0].test.get_params()
         common = {name: settled[name] for name in _COMMON if name in settled}
         split_pipeline(estimator)[1].set_params(**common)
         return estimator
+
+    def on_subset(self, labels: Labels, places: Sequence[int]) -> Params:
+        """The parameters of the last candidate, for a kernel on these columns."""
+        kernel = kernel_on(self.paths[-1].test, labels, places)
+        return {**self.params[-1], self._kernel: kernel}
 
 
 def _identity(value: object) -> Hashable:

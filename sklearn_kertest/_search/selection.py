@@ -158,7 +158,7 @@ class SelectionRule:
         scores = []
         for position, number in zip(grid.position, grid.path_of, strict=True):
             view = data.views[grid.paths[number].head_key]
-            estimator = with_head(grid.configured(position), view.head)
+            estimator = with_head(grid.configured(grid.params[position]), view.head)
             test = split_pipeline(estimator)[1].set_params(random_state=design.seed)
             X, inputs = take_rows(data.X, rows), take_rows(view.output, rows)
             if is_precomputed(test.kernel):

@@ -22,10 +22,13 @@ from .._matrices import (
     ResolvedKernel,
     is_formula,
 )
+from .._nulls.design import Design
+from .._subsets.scores import Scores
 from ..distributions import Measure
 from ..kernels import Gaussian, RadialKernel, _RationalQuadratic
 from .bounds import Bounds
 from .families import Distribution
+from .identities import identity_scores
 from .targets import Target, evaluate_target
 
 
@@ -39,15 +42,7 @@ def stein_matrix(
 ) -> ResolvedKernel:
     """The Stein kernel between the rows, summed over each pair of units."""
     units, seed = problem.design.units, problem.design.seed
-
-    def evaluate() -> _SteinResolver:
-        given = None if gradients is None else take(gradients, units.all_rows())
-        target = evaluate_target(
-            distribution, resolver.features, given, bounds, problem.design
-        )
-        return _SteinResolver(target, resolver.whole)
-
-    stein = resolver.whole.once(resolver, evaluate)
+    stein = _resolver(distribution, gradients, bounds, resolver, problem.design)
     mapped, f, length_scale, kernel = stein.prepare(spec.kernel)
     geometry = stein.geometry(mapped)
     try:
@@ -70,6 +65,33 @@ def stein_matrix(
         "_bounds": stein.target.bounds,
     }
     return ResolvedKernel(gram, kernel, fitted)
+
+
+def stein_scores(
+    distribution: Distribution,
+    gradients: Array | None,
+    bounds: Bounds | None,
+    resolver: KernelResolver,
+    problem: Problem,
+) -> list[Scores]:
+    """What the subsets of a search look at."""
+    stein = _resolver(distribution, gradients, bounds, resolver, problem.design)
+    return identity_scores(stein.target, problem.design.units)
+
+
+def _resolver(
+    distribution: Distribution,
+    gradients: Array | None,
+    bounds: Bounds | None,
+    resolver: KernelResolver,
+    design: Design,
+) -> "_SteinResolver":
+    def evaluate() -> _SteinResolver:
+        given = None if gradients is None else take(gradients, design.units.all_rows())
+        target = evaluate_target(distribution, resolver.features, given, bounds, design)
+        return _SteinResolver(target, resolver.whole)
+
+    return resolver.whole.once(resolver, evaluate)
 
 
 def _check_derivatives(f: RadialKernel) -> None:

@@ -1,0 +1,1 @@
+"""Single columns and pairs of columns, as candidates of a search."""

@@ -1,0 +1,92 @@
+"""The kernels of a search, with the strongest subset of columns as one more."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from .._engine.arrays import ALL, Index
+from .._engine.caching import cached_property
+from .._engine.gram import Block, Gram
+from .._engine.storage import Evaluator
+from .._inference.statistic import Statistic
+from .._inference.ties import Ties
+from .evidence import Evidence
+
+# How far rounding can move the subsets' SNR. Their scores are held in float32.
+_ROUNDING = {"float32": 2e-3, "float64": 2e-5}
+
+
+class WithSubsets(Statistic):
+    """The last candidate's SNR is what a kernel would need to be as surprising."""
+
+    def __init__(
+        self,
+        kernels: Sequence[tuple[Gram, np.ndarray]],
+        evidence: Evidence,
+        whole: Block,
+        seed: int,
+        prefers_rows: bool,
+    ) -> None:
+        super().__init__(kernels, evidence.null, whole, seed, prefers_rows)
+        self.evidence = evidence
+        self.width += evidence.vectors.shape[1] * len(self.null.weights) // 4
+        # The kernel with the heaviest tail sets the scale.
+        df = super()._degrees_of_freedom()
+        self._df = (
+            np.where(self.deviation > 0, df, 1e4).min(axis=1, keepdims=True).clip(1)
+        )
+        self.degrees_of_freedom = np.hstack([df, self._df])
+        largest, self.places = evidence.strongest()
+        snr = self._as_kernel(largest[:, None], ALL)
+        self.snr, self.observed = (
+            np.hstack([a, snr]) for a in (self.snr, self.observed)
+        )
+        self.deviation = np.hstack([self.deviation, evidence.has_any[:, None]])
+
+    def _as_kernel(self, evidence: np.ndarray, sets: Index) -> np.ndarray:
+        """A standardised chi-square's quantile, by Wilson and Hilferty's cube."""
+        z = special.ndtri_exp(-np.exp(-evidence.astype(float).clip(-5, 700)))
+        step = np.sqrt(2 / (9 * self._df[sets]))
+        return ((1 + step * (z - step)) ** 3 - 1) / (3 * step)
+
+    def _beside(
+        self,
+        kernels: Evaluator,
+        sums: Evaluator,
+        sets: Index,
+        dtype: str,
+        less: np.ndarray | int,
+    ) -> Evaluator:
+        largest = self.evidence.largest(sets, dtype)
+
+        def evaluate(draws: np.ndarray) -> np.ndarray:
+            values = kernels(draws)
+            own = self._as_kernel(largest(sums(draws)), sets) - np.reshape(
+                less, (-1, 1)
+            )
+            return np.concatenate([values, own[:, None]], axis=1, dtype=values.dtype)
+
+        return evaluate
+
+    def _snr_at_weights(
+        self, sets: Index, dtype: str, less: np.ndarray | int
+    ) -> Evaluator:
+        kernels = super()._snr_at_weights(sets, dtype, less)
+        sums = self.evidence.sums_at_weights(sets, dtype)
+        return self._beside(kernels, sums, sets, dtype, less)
+
+    @cached_property
+    def sums_at(self) -> Callable[[Index, str], Evaluator]:
+        return self.evidence.sums_at(self.binned)
+
+    def _snr_at_states(
+        self, sets: Index, dtype: str, less: np.ndarray | int
+    ) -> Evaluator:
+        kernels = super()._snr_at_states(sets, dtype, less)
+        return self._beside(kernels, self.sums_at(sets, dtype), sets, dtype, less)
+
+    def ties(self, dtype: str) -> Ties:
+        ties = super().ties(dtype)
+        return replace(ties, absolute=ties.absolute + _ROUNDING[dtype])

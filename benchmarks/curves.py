@@ -45,18 +45,28 @@ def reconstructing_kernel():
 
 def map_pvalues(rng, make, delta):
     X, y = make(delta=delta, random_state=rng)
-    tests = [mmd(rng, kernel) for kernel in curve_kernels()] + [search(mmd(rng))]
-    return [test.fit(X, y).pvalue_ for test in tests]
+    grid = {"kernel": curve_kernels(), "regularization": [None, 0.003]}
+    tests = [mmd(rng, kernel) for kernel in curve_kernels()]
+    tests += [search(mmd(rng)), KernelSearchCV(mmd(rng), grid)]
+    pvalues = [test.fit(X, y).pvalue_ for test in tests]
+    named = pd.DataFrame(X, columns=np.linspace(0, 1, X.shape[1]))
+    return [*pvalues, KernelSearchCV(mmd(rng)).fit(named, y).pvalue_]
 
 
 def power_table(make, deltas, count, published):
-    """Each map and the search; `published` has "-" for no figure."""
-    row("δ", *NAMES, "search", "of best", width=12)
+    """Each map, and three searches; `published` has "-" for no figure.
+
+    The searches are over the five maps, over these with and without regularisation,
+    and the default one on columns that name the grid.
+    """
+    row(
+        "δ", *NAMES, "search", "with γ", "default", "search/best", "def./best", width=12
+    )
     for delta in deltas:
         found = repeat(map_pvalues, count, make, delta)
         rates = rate(found)
-        share = rates[-1] / (rates[:-1].max() or np.nan) if delta != deltas[0] else ""
-        row(str(delta), *rates, share, width=12)
+        shares = rates[[-3, -1]] / (rates[: len(NAMES)].max() or np.nan)
+        row(str(delta), *rates, *(shares if delta != deltas[0] else ()), width=12)
         if delta in published:
             row("  published", *published[delta].split(), width=12)
     print(f"Two standard errors are at most {margin(0.5, len(found)):.3f}.")
@@ -88,6 +98,25 @@ def higher_order():
     pairs = ".06 .07", ".28 .47", ".88 .97", "1 1", "1 1"
     published = {d: pair.replace(" ", " - - - ") for d, pair in enumerate(pairs)}
     power_table(make_reconstructed, range(5), 200, published)
+
+
+def identifier_pvalues(rng, n_shifted, shift):
+    X, y = rng.normal(size=(60, 100)), np.repeat([0, 1], 30)
+    X[30:, rng.choice(100, n_shifted, replace=False)] += shift * rng.choice(
+        [-1, 1], n_shifted
+    )
+    X *= rng.lognormal(size=100)
+    named = pd.DataFrame(X, columns=np.sort(rng.choice(10**5, 100, replace=False)))
+    return [KernelSearchCV(mmd(rng)).fit(table, y).pvalue_ for table in (X, named)]
+
+
+def identifiers():
+    """The default search on a table whose column names happen to be sorted numbers."""
+    row("30 rows a group, 100 columns", "no names", "numbers")
+    for n_shifted, shift in (2, 0.9), (100, 0.15):
+        found = repeat(identifier_pvalues, 200, n_shifted, shift)
+        row(f"{n_shifted} columns shift by {shift}", *rate(found))
+    print(f"Two standard errors are at most {margin(0.5, len(found)):.3f}.")
 
 
 def density_pvalues(rng):
@@ -211,6 +240,7 @@ if __name__ == "__main__":
         mean_shift,
         variance_shift,
         higher_order,
+        identifiers,
         densities,
         growth,
         real_data,

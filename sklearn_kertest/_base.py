@@ -16,7 +16,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from . import _summary
-from ._curves import evened_out
+from ._curves import evened_out, reconstructs
+from ._data.curves import check_same_grid
 from ._data.features import Features, is_finite, read_features
 from ._data.frames import Frame, check_aligned
 from ._data.scaling import TableScaler
@@ -30,6 +31,7 @@ from ._inference.limits import check_feasible
 from ._inference.problem import Evaluation, Problem
 from ._inference.result import Request, Result
 from ._matrices import KernelLike, KernelSpec, is_precomputed, schema_for
+from ._notebook import ShowsVerdict
 from ._nulls.choice import Settings
 from ._nulls.design import Design
 from ._subsets.changes import missing_text
@@ -41,6 +43,7 @@ from ._validation import (
     draw_seed,
     fresh_fit,
 )
+from .distributions import Measure
 from .kernels import Gaussian
 
 Self = TypeVar("Self", bound="KernelMixin")
@@ -80,7 +83,8 @@ class KernelMixin(BaseEstimator):
         tags.input_tags.sparse = True
         tags.input_tags.pairwise = is_precomputed(self.kernel)
         inputs, is_raw = tags.input_tags, schema_for([kernel_of(self)]) is not None
-        inputs.allow_nan = inputs.string = is_raw
+        inputs.allow_nan = is_raw or reconstructs([self.kernel]) is not None
+        inputs.string, inputs.three_d_array = is_raw, not inputs.pairwise
         return tags
 
 
@@ -110,7 +114,7 @@ class Fitted:
     kernel: int = 0
 
 
-class BaseKernelTest(KernelMixin, metaclass=ABCMeta):
+class BaseKernelTest(KernelMixin, ShowsVerdict, metaclass=ABCMeta):
     """Validate, compare a form with its null, and keep the result.
 
     A subclass defines its test in `_problem`.
@@ -236,6 +240,8 @@ def request_of(test: BaseKernelTest, keep: bool = False) -> Request:
 def as_rows(
     test: BaseKernelTest, X: Frame, metadata: Metadata
 ) -> tuple[Frame, Metadata]:
+    if isinstance(target := getattr(test, "distribution", None), Measure):
+        check_same_grid(X, target.grid, "the measure")
     return test._as_rows(X, metadata)
 
 

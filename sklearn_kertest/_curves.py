@@ -17,7 +17,7 @@ from .functional._thinning import even_out
 def nested(estimator: object) -> Iterator[object]:
     """An estimator or kernel, and all that are among its parameters."""
     yield estimator
-    if hasattr(estimator, "get_params"):
+    if hasattr(estimator, "get_params") and not isinstance(estimator, type):
         for value in estimator.get_params(deep=True).values():
             if isinstance(value, FrozenEstimator):
                 yield from nested(value.estimator)

@@ -48,13 +48,18 @@ def describe(value: object, width: int = 60) -> str:
         if names in ("StandardScaler", "TableScaler")
         else f"after {names}"
     )
-    if columns := _columns_of(transform):
-        text = f"on column{'s' * (len(columns) > 1)} {' and '.join(map(repr, columns))}"
-    return one_line(f"{plain!r} {text}", width)
+    return one_line(f"{plain!r} {on_columns(value) or text}", width)
 
 
-def _columns_of(transform: object) -> list[object] | None:
+def on_columns(kernel: object) -> str:
+    if not (columns := _columns_of(kernel)):
+        return ""
+    return f"on column{'s' * (len(columns) > 1)} {' and '.join(map(repr, columns))}"
+
+
+def _columns_of(kernel: object) -> list[object] | None:
     """Those of a subset that a search has chosen."""
+    transform = getattr(kernel, "transform", None)
     match getattr(transform, "transformers", None):
         case [("scale", StandardScaler(), list(columns))]:
             return columns

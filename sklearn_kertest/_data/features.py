@@ -23,6 +23,7 @@ from .._engine.arrays import (
     to_host,
 )
 from .._engine.gram import Block, Gram
+from .curves import check_same_grid, flatten_curves, own_grid
 from .frames import (
     Frame,
     Labels,
@@ -89,7 +90,7 @@ class Features:
 
     @property
     def are_curves(self) -> bool:
-        return self.columns is None and is_grid(self.labels)
+        return self.columns is None and not self.schema.levels and is_grid(self.labels)
 
     def categories(self) -> Iterator[tuple[int, int, int]]:
         """The set, the place in it and the number of levels of each such column."""
@@ -311,8 +312,12 @@ def read_features(
 
     Without a `schema`, X must be numbers.
     """
+    if reset:
+        estimator._own_grid = own_grid(X)
+    check_same_grid(X, getattr(estimator, "_own_grid", None), "the fitted curves")
+    X, labels = flatten_curves(X)
     table, schema = (X, Schema()) if schema is None else read_table(X, schema)
-    matrix, labels = as_matrix(table, convert=convert), column_labels(X)
+    matrix = as_matrix(table, convert=convert)
     if reset or not precomputed:
         validate_data(
             estimator,

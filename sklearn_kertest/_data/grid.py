@@ -22,13 +22,15 @@ def grid_from_names(names: Iterable[Hashable] | None) -> np.ndarray | None:
     if (first := next(names, None)) is None:
         return None
     if isinstance(first, tuple):
-        return _grid_from_levels([first, *names])
+        tuples: list[Any] = [first, *names]
+        level = level_of_points(tuples)
+        return None if level is None else grid_from_names(t[level] for t in tuples)
     points = []
     default = True
     try:
-        origin = _as_point(first)
+        origin = as_point(first)
         for position, name in enumerate(chain([first], names)):
-            point = _as_point(name)
+            point = as_point(name)
             point = point - origin if isinstance(origin, date) else point
             is_number = isinstance(origin, float)
             points.append(float(point if is_number else point / timedelta(days=1)))
@@ -54,10 +56,12 @@ def is_grid(names: Iterable[Hashable] | None) -> bool:
     return len(steps) > 1 and bool(np.all(steps > 0) or np.all(steps < 0))
 
 
-def _as_point(name: Any) -> Any:
+def as_point(name: Any) -> Any:
     """A label as a float, a date or a duration; an error if it is none of these."""
     if isinstance(name, date | timedelta):
         return name
+    if isinstance(name, np.datetime64):
+        return name.astype("M8[us]").item()
     if hasattr(name, "start_time"):  # A period of pandas.
         return name.start_time
     # float() would read True as 1 and an identifier such as "10_2" as 102.
@@ -68,19 +72,19 @@ def _as_point(name: Any) -> Any:
     return datetime.fromisoformat(name)
 
 
-def _grid_from_levels(names: list[Any]) -> np.ndarray | None:
-    """The points among labels such as (channel, point), whichever level they are.
+def level_of_points(names: list[Any]) -> int | None:
+    """Which part of labels such as (channel, point) is the point.
 
     Where channels are numbered too, it is the level of times, or else of most values.
     """
     if not all(isinstance(name, tuple) for name in names):
         return None
     found, best = None, (False, 2)
-    for level in zip(*names, strict=False):
+    for number, level in enumerate(zip(*names, strict=False)):
         if (grid := grid_from_names(level)) is not None and np.ptp(grid):
-            merit = not isinstance(_as_point(level[0]), float), len(set(level))
+            merit = not isinstance(as_point(level[0]), float), len(set(level))
             if merit >= best:
-                found, best = grid, merit
+                found, best = number, merit
     return found
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._engine.arrays import concat_rows, is_on_host
+from .curves import check_same_grid, own_grid
 from .frames import Frame, column_labels, concat_frames, library_of, select_columns
 
 
@@ -11,13 +12,13 @@ def stack_samples(*samples: Frame) -> tuple[Frame, np.ndarray]:
 
     Parameters
     ----------
-    *samples : array-like, sparse matrix or data frame
+    *samples : array-like, sparse matrix, data frame or FDataGrid
         Two or more samples with the same columns. Data frames are matched by column
-        name, and a vector is one column.
+        name, and a vector is one column. Curves may be (curve, point, channel).
 
     Returns
     -------
-    X : array, sparse matrix or data frame of shape (n_samples, n_features)
+    X : array, sparse matrix, data frame or FDataGrid
         The rows of all samples, in the columns of the first.
     y : ndarray of shape (n_samples,)
         The number of each row's sample: 0, 1, and so on.
@@ -38,6 +39,14 @@ def stack_samples(*samples: Frame) -> tuple[Frame, np.ndarray]:
     ]
     sizes = [part.shape[0] for part in parts]
     y = np.repeat(np.arange(len(parts)), sizes)
+    grids = list(map(own_grid, parts))
+    if any(grid is not None for grid in grids):
+        if any(grid is None for grid in grids):
+            raise ValueError("Either every sample must be an FDataGrid, or none.")
+        for part in parts[1:]:
+            check_same_grid(part, grids[0], "the first sample")
+        same = (part.copy(grid_points=grids[0]) for part in parts[1:])
+        return parts[0].concatenate(*same), y
     frames = [part for part in parts if column_labels(part) is not None]
     if frames:
         parts = [_in_order_of(frames[0], part, k) for k, part in enumerate(parts)]

@@ -26,6 +26,7 @@ from .._inference.problem import Evaluation, Problem
 from .._inference.result import Request, Result
 from .._inference.step_down import step_down_pvalues
 from .._matrices import KernelSpec, is_precomputed, schema_for
+from .._notebook import ShowsVerdict
 from .._routing import route, split_metadata
 from .._search import KernelSearchCV
 from .._search.data import SearchData, View
@@ -49,7 +50,7 @@ _CORRECTIONS = {
 }
 
 
-class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
+class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, ShowsVerdict):
     """Test many sets of features, and correct for their number.
 
     Each set gets the p-value that the estimator gives on its columns alone; among over
@@ -420,7 +421,7 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         inner = get_tags(self._estimator()).input_tags
-        tags.input_tags = replace(inner, pairwise=False)
+        tags.input_tags = replace(inner, pairwise=False, three_d_array=False)
         tags.input_tags.allow_nan |= self.sets is not None
         tags.target_tags.required = True
         return tags

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import _safe_indexing
 
 from .._base import Metadata, read_x
+from .._data.curves import flatten_curves
 from .._data.features import Features, as_matrix
 from .._data.frames import Frame
 from .._data.tables import INFER, read_table
@@ -129,13 +130,17 @@ def _first_view(
     return View(read_x(path.test, output, grid.specs), head, output, learns)
 
 
+def _numbers(output: Frame) -> Frame:
+    return as_matrix(read_table(flatten_curves(output)[0], INFER)[0])
+
+
 def _gives(head: BaseEstimator, X: Frame, params: Metadata, output: Frame) -> bool:
     """Whether the steps give this output without y. No tag says so reliably."""
     try:
-        found = as_matrix(read_table(head.fit_transform(X, None, **params), INFER)[0])
+        found = _numbers(head.fit_transform(X, None, **params))
     except Exception:  # A step that needs y may fail in any way without it.
         return False
-    expected = as_matrix(read_table(output, INFER)[0])
+    expected = _numbers(output)
     if found.shape != expected.shape or sparse.issparse(found) != sparse.issparse(
         expected
     ):

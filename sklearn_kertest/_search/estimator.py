@@ -1,5 +1,8 @@
 """The search as an estimator: its arguments and its results."""
 
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 from numbers import Integral
 
 import numpy as np
@@ -18,6 +21,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._base import (
     BaseKernelTest,
+    BaseResponseTest,
     Metadata,
     as_rows,
     fitting,
@@ -28,17 +32,21 @@ from .._base import (
 )
 from .._curves import evened_out, reconstructs
 from .._data.columns import read_labels
+from .._data.curves import curves_like, flatten_curves
+from .._data.features import Features
 from .._data.frames import Frame, check_aligned, count_rows
 from .._inference.limits import check_feasible
 from .._inference.problem import Problem
 from .._inference.resamplers import Refits
 from .._matrices import is_precomputed
+from .._notebook import ShowsVerdict
 from .._nulls.choice import PUBLISHED_METHODS, RESAMPLING_METHODS
 from .._routing import check_test, route, score_test, split_metadata, split_pipeline
 from .._subsets.changes import direction
 from .._validation import Seed, check_number, check_option, draw_seed
 from ..metrics import _Scorer
 from .calibration import Calibrated, Calibration
+from .curve_grid import curve_grid
 from .data import SearchData
 from .default_grid import default_grid, subset_params
 from .grid import ParamGrid, SearchGrid, parameter_columns
@@ -47,7 +55,7 @@ from .selection import Scoring, SelectionRule, with_head
 from .subsets import feature_results, sees_every_column, users_columns
 
 
-class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
+class KernelSearchCV(MetaEstimatorMixin, ShowsVerdict):
     """Choose a kernel, and test with a p-value that allows for the choice.
 
     Choosing a kernel and testing it on the same rows rejects far too often. Every
@@ -62,7 +70,8 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
     param_grid : dict, list of dict or None, default=None
         The candidates, as for :class:`~sklearn.model_selection.GridSearchCV`. None is
         a grid of kernels and regularisations chosen for the test; if the test names a
-        kernel, a grid of that kernel's `factor` and `regularization`.
+        kernel, a grid of that kernel's `factor` and `regularization`. Where the
+        columns are a grid, the default has maps of curves too (:doc:`/curves`).
     subsets : "auto" or bool, default="auto"
         Whether to try single columns and pairs of columns too, and all columns moving
         alike. The strongest is one more candidate. "auto" does so with the default
@@ -198,9 +207,14 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
             # With an integer, a clone of the best estimator has the same landmarks.
             state = state if isinstance(state, Integral) else draw_seed(state)
             grid, seed = make_grid(self, count_rows(X), metadata), draw_seed(state)
-            grid.paths[0].test.set_params(random_state=state)
             data = SearchData.read(grid, X, y, seed, head_params, metadata)
-            validate_data(self, X, skip_check_array=True)
+            if _chooses_maps(self, test, data):
+                grid = make_grid(self, count_rows(X), metadata, data.first)
+            grid.paths[0].test.set_params(random_state=state)
+            table = X
+            with suppress(ValueError):  # A pipeline may take what no test would.
+                table = flatten_curves(X)[0]
+            validate_data(self, table, skip_check_array=True)
             calibration, problem = plan_search(self, grid, data, seed, for_cv)
             n_fits = count_fits(calibration, data)
             check_feasible(
@@ -286,12 +300,18 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
         order = np.argsort(grid.position)
         scores, pvalues = found.scores.data[:, order], np.ones(len(order))
         mean, degenerate = scores.mean(axis=0), found.scores.count(axis=0)[order] == 0
-        if self.calibration == "resampling" and calibration.rule.is_largest_snr:
+        is_joint = self.calibration == "resampling" and calibration.rule.is_largest_snr
+        if is_joint:
             assert result.resamples is not None
             pvalues = np.maximum(result.resamples.pvalues(mean), self.pvalue_)
         pvalues[degenerate] = 1.0
         pvalues[self.best_index_] = self.pvalue_
         self.best_score_ = float(mean[self.best_index_])
+        # A subset is not compared with the resamples by its own statistic.
+        self._null_scores = None
+        is_subset = grid.has_subsets and self.best_index_ == len(params) - 1
+        if is_subset and is_joint and result.resamples is not None:
+            self._null_scores = self.best_score_ + result.resamples.excess[0]
         ranks = rankdata(np.where(degenerate | np.isnan(mean), np.inf, -mean), "min")
         self.cv_results_ = {
             **parameter_columns(params),
@@ -325,8 +345,22 @@ class KernelSearchCV(MetaEstimatorMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
         tags.input_tags = inner.input_tags
+        if isinstance(self.estimator, BaseKernelTest) and (kernels := _kernels(self)):
+            own = [get_tags(type(self.estimator)(kernel=k)).input_tags for k in kernels]
+            tags.input_tags.allow_nan = all(inputs.allow_nan for inputs in own)
+            tags.input_tags.string = all(inputs.string for inputs in own)
         tags.target_tags = get_tags(split_pipeline(self.estimator)[1]).target_tags
         return tags
+
+
+def _kernels(search: KernelSearchCV) -> list[object]:
+    """Those of the user's grid. Tags are read before `fit` has refused a bad grid."""
+    grid, own = search.param_grid, [search.estimator.kernel]
+    parts = grid if isinstance(grid, list | tuple) else [grid]
+    lists = (part.get("kernel", own) for part in parts if isinstance(part, Mapping))
+    return [
+        k for kernels in lists if isinstance(kernels, list | tuple) for k in kernels
+    ]
 
 
 def _splitter(search: KernelSearchCV) -> object | None:
@@ -351,6 +385,21 @@ def route_fit(search: KernelSearchCV, params: Metadata) -> tuple[Metadata, Metad
     return params, for_cv
 
 
+def _chooses_maps(
+    search: KernelSearchCV, test: BaseKernelTest, data: SearchData
+) -> bool:
+    """Whether the kernels are left to the search, and its test gets curves."""
+    is_open = search.param_grid is None and test.kernel is None
+    # The grid must not depend on y. Reconstruction heeds it only to even out gaps.
+    is_blind = not data.learns_from_y or reconstructs([search.estimator]) is not None
+    return (
+        is_open
+        and is_blind
+        and isinstance(test, BaseResponseTest)
+        and data.first.are_curves
+    )
+
+
 def _has_subsets(search: KernelSearchCV, test: BaseKernelTest) -> bool:
     is_callable = callable(search.scoring) and not isinstance(search.scoring, _Scorer)
     if not isinstance(search.subsets, bool | np.bool_):
@@ -367,7 +416,12 @@ def _has_subsets(search: KernelSearchCV, test: BaseKernelTest) -> bool:
     return bool(search.subsets)
 
 
-def make_grid(search: KernelSearchCV, n_rows: int, metadata: Metadata) -> SearchGrid:
+def make_grid(
+    search: KernelSearchCV,
+    n_rows: int,
+    metadata: Metadata,
+    curves: Features | None = None,
+) -> SearchGrid:
     """Check the parameters of a search, and list its candidates."""
     check_option(search.selection, "selection", ("max", "stability"))
     check_option(
@@ -387,9 +441,10 @@ def make_grid(search: KernelSearchCV, n_rows: int, metadata: Metadata) -> Search
                 read_labels(metadata["clusters"], "clusters", n_rows).values
             )
             regularise = sizes.min() == sizes.max()
+        candidates = default_grid if curves is None else partial(curve_grid, curves)
         param_grid = [
             {prefix + name: values for name, values in params.items()}
-            for params in default_grid(test, n_rows, regularise)
+            for params in candidates(test, n_rows, regularise)
         ]
     subsets = subset_params(test, n_rows) if _has_subsets(search, test) else None
     grid = SearchGrid(search.estimator, param_grid, subsets)
@@ -465,5 +520,5 @@ def _evened_out(grid: SearchGrid, problem: Problem, data: SearchData) -> SearchD
     given = read_x(grid.paths[0].test, data.X, grid.specs)
     if (features := evened_out(given, problem.design, estimators)) is given:
         return data
-    X, seed = features.as_given(features.matrix()), problem.design.seed
+    X, seed = curves_like(data.X, features.matrix()), problem.design.seed
     return SearchData.read(grid, X, data.y, seed, data.head_params, data.metadata)

@@ -1,11 +1,14 @@
 """The summary of a fitted search."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .. import _summary
 from .._base import report
+from .._data.grid import is_grid
+from .._data.layout import Layout
 from .._routing import split_pipeline
 
 if TYPE_CHECKING:
@@ -37,16 +40,40 @@ def search_summary(search: "KernelSearchCV") -> str:
 
 
 def _columns(results: dict[str, np.ndarray], direction: str, alpha: float) -> str:
-    pvalues, effects = results["pvalue_adjusted"], results["effect"]
-    if not (count := int(np.count_nonzero(pvalues <= alpha))):
+    names, pvalues, effects = (
+        results[k] for k in ("name", "pvalue_adjusted", "effect")
+    )
+    if not np.any(pvalues <= alpha):
         return "  No single column stands out."
-    rows = [
-        [
-            f"{results['name'][j]}: {results['change'][j]}",
-            f"{effects[j]:+.2f}",
-            pvalues[j],
+    if is_grid(names):
+        layout, title = Layout.of(names, len(names)), "Along the grid"
+        found = [
+            (layout.describe(channel, run), layout.columns[channel, run])
+            for channel, run in stretches(results, layout, alpha)
         ]
-        for j in np.lexsort([-np.abs(effects), pvalues])[: min(count, _SHOWN)]
-    ]
-    table = _summary.table([f"Columns, {direction}", "effect", "adjusted p"], rows)
-    return table + f"\n  and {count - _SHOWN:,} more" * (count > _SHOWN)
+    else:
+        found = [(names[j], np.array([j])) for j in np.flatnonzero(pvalues <= alpha)]
+        title = "Columns"
+    # A stretch is described by its strongest point.
+    ranks = np.argsort(strongest_first(results))
+    rows = []
+    for name, own in sorted(found, key=lambda item: ranks[item[1]].min())[:_SHOWN]:
+        j = own[ranks[own].argmin()]
+        rows.append(
+            [f"{name}: {results['change'][j]}", f"{effects[j]:+.2f}", pvalues[j]]
+        )
+    table = _summary.table([f"{title}, {direction}", "effect", "adjusted p"], rows)
+    return table + f"\n  and {len(found) - _SHOWN:,} more" * (len(found) > _SHOWN)
+
+
+def strongest_first(results: Mapping[str, np.ndarray]) -> np.ndarray:
+    """The order of the rows of `feature_results_`."""
+    return np.lexsort([-np.abs(results["effect"]), results["pvalue_adjusted"]])
+
+
+def stretches(
+    results: Mapping[str, np.ndarray], layout: Layout, alpha: float
+) -> list[tuple[int, slice]]:
+    """Where curves differ: runs of points that each do, and in one direction."""
+    signs = np.where(results["effect"] < 0, -1, 1)
+    return layout.stretches(signs * (results["pvalue_adjusted"] <= alpha))

@@ -6,9 +6,11 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._data.frames import Frame, column_labels
+from .._data.curves import flatten_curves
+from .._data.frames import Frame
 from .._data.grid import channel_order, check_grid, grid_from_names, quadrature_weights
 from .._validation import fresh_fit
 
@@ -26,7 +28,8 @@ class CurveTransformer(TransformerMixin, BaseEstimator, ABC):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            One curve in each row, with any channels side by side.
+            One curve in each row, with any channels side by side; an array of
+            (curve, point, channel); or an FDataGrid of scikit-fda.
         y : None
             Ignored.
 
@@ -78,7 +81,8 @@ class CurveTransformer(TransformerMixin, BaseEstimator, ABC):
         return curves if self._order is None else curves[:, np.argsort(self._order)]
 
     def _check_curves(self, X: Frame, *, reset: bool) -> np.ndarray:
-        named = grid_from_names(column_labels(X))
+        X, labels = flatten_curves(X)
+        named = grid_from_names(labels)
         if reset:
             self._named_grid = named
         else:
@@ -115,3 +119,8 @@ class CurveTransformer(TransformerMixin, BaseEstimator, ABC):
     def _by_channel(self, X: np.ndarray) -> np.ndarray:
         """View curves with shape (n_samples, n_channels, n_points)."""
         return X.reshape(len(X), self.n_channels_, -1)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        return tags

@@ -8,7 +8,8 @@ from sklearn.base import OneToOneFeatureMixin, clone
 from sklearn.gaussian_process.kernels import Kernel
 from sklearn.utils import Tags
 
-from .._data.frames import Frame, column_labels, index_of, library_of, make_frame
+from .._data.curves import curves_like
+from .._data.frames import Frame, column_labels
 from ._base import CurveTransformer
 from ._gp import fit_hyperparameters, pooled_mean, posterior_mean
 from ._thinning import even_out
@@ -117,6 +118,7 @@ class GPReconstruction(OneToOneFeatureMixin, CurveTransformer):
         X_new : ndarray or data frame of shape (n_samples, n_features)
             Curves on the same columns. If the column names of a pandas or polars
             frame gave the grid, such a frame, so that the next step sees it too.
+            Likewise, an FDataGrid or a 3-D array gives one.
         """
         return self._like(X, self._transform(self._check_curves(X, reset=False)))
 
@@ -146,9 +148,8 @@ class GPReconstruction(OneToOneFeatureMixin, CurveTransformer):
 
     def _like(self, X: Frame, curves: np.ndarray) -> Frame:
         curves = self._in_given_order(curves)
-        if self.grid is not None or self._named_grid is None:
-            return curves
-        return make_frame(curves, column_labels(X) or (), library_of(X), index_of(X))
+        is_named = self.grid is None and self._named_grid is not None
+        return curves_like(X, curves) if is_named or not column_labels(X) else curves
 
     def _transform(self, X: np.ndarray) -> np.ndarray:
         curves = self._by_channel(X) - self.mean_

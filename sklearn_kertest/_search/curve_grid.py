@@ -1,0 +1,59 @@
+"""The candidates that a search tries on curves when it is given none."""
+
+import numpy as np
+
+from .._base import BaseKernelTest
+from .._data.features import Features
+from .._data.layout import Layout
+from .._data.scaling import TableScaler
+from .._engine.arrays import to_host
+from ..functional import CosineExponential, Derivative, Square
+from ..kernels import Gaussian, NormGaussian
+from .default_grid import default_grid, subset_params
+from .grid import Params
+
+
+def curve_grid(
+    curves: Features, test: BaseKernelTest, n_rows: int, regularise: bool
+) -> list[Params]:
+    """Kernels on maps of the curves, beside some that scale each column.
+
+    The choice looks at X alone, so a permutation test stays exact.
+    """
+    curves.check_finite()
+    smoothed = Gaussian(factor=2.0, transform=CosineExponential())
+    scaled = TableScaler(with_mean=True)
+    rows: list[tuple[object, list[float | None]]]
+    if _neighbours_agree(curves):
+        # A shift in the mean often lies where curves vary little, which takes a small
+        # γ. Scaled columns serve channels in different units.
+        grid, rows = (
+            [],
+            [
+                (smoothed, [0.0003, 0.003, None]),
+                (NormGaussian(factor=0.5, transform=Derivative()), [0.03, None]),
+                (Gaussian(length_scale=1.0, transform=Square()), [None]),
+                (Gaussian(factor=2.0, transform=scaled), [0.003]),
+                (NormGaussian(factor=0.5, transform=scaled), [None]),
+            ],
+        )
+    else:
+        # Curves drowned in noise, or a table whose names happen to be sorted numbers.
+        grid, rows = default_grid(test, n_rows, regularise), [(smoothed, [0.03])]
+    low_rank = {name: [value] for name, value in subset_params(test, n_rows).items()}
+    for kernel, values in rows:
+        values = values if regularise else [None]
+        shared = {} if values == [None] else low_rank
+        grid.append({**shared, "kernel": [kernel], "regularization": values})
+    return grid
+
+
+def _neighbours_agree(curves: Features) -> bool:
+    """Whether a point is clearly more like the next than like any of its channel."""
+    some = curves.take_rows(np.arange(0, curves.n_rows, 1 + curves.n_rows // 1000))
+    values = to_host(some.dense_matrix())
+    values = values[:, Layout.of(curves.labels, values.shape[1]).columns]
+    spread = values.std(axis=0)
+    values = (values - values.mean(axis=0)) / np.where(spread > 0, spread, 1)
+    of_any_pair = 2 * values.var(axis=2, ddof=1).mean()
+    return bool(np.mean(np.diff(values) ** 2) < 0.8 * of_any_pair)

@@ -1,10 +1,13 @@
+import string
 import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from matplotlib import pyplot
+from matplotlib.dates import date2num
 from matplotlib.text import Text
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
@@ -24,7 +27,13 @@ from sklearn_kertest import (
 )
 from sklearn_kertest.functional import GPReconstruction, curve_kernels
 from sklearn_kertest.kernels import Energy, Gaussian, Linear, Polynomial
-from sklearn_kertest.plot import NullDisplay, ScanDisplay, SearchDisplay, WitnessDisplay
+from sklearn_kertest.plot import (
+    FeatureDisplay,
+    NullDisplay,
+    ScanDisplay,
+    SearchDisplay,
+    WitnessDisplay,
+)
 
 # As mathematics the first does not parse, and legends may drop the second.
 AWKWARD = ["$a_$b^", "_c"]
@@ -32,6 +41,7 @@ AWKWARD = ["$a_$b^", "_c"]
 
 @pytest.fixture(autouse=True)
 def close_figures():
+    pyplot.close("all")
     yield
     pyplot.close("all")
 
@@ -64,11 +74,14 @@ def assert_drawn_as_typed(display, names):
         assert not any(text.get_parse_math() for text in texts)
 
 
-@pytest.fixture(params=[NullDisplay, WitnessDisplay, SearchDisplay, ScanDisplay])
+@pytest.fixture(
+    params=[FeatureDisplay, NullDisplay, WitnessDisplay, SearchDisplay, ScanDisplay]
+)
 def case(request, data):
     """A display's class, an unfitted estimator, and the other arguments."""
     kind = request.param
     estimator = {
+        FeatureDisplay: KernelSearchCV(mmd()),
         SearchDisplay: KernelSearchCV(mmd()),
         ScanDisplay: FeatureSetScan(mmd()),
     }.get(kind, mmd())
@@ -243,7 +256,7 @@ def test_search_tells_the_default_candidates_apart(test, param, data):
     X, y = data
     search = KernelSearchCV(test, random_state=0).fit(X[:, :2], y)
     display = SearchDisplay.from_estimator(search, param=param)
-    values = [None] * len(display.labels) if param is None else display.values
+    values = [None] * len(display.labels) if param != "bandwidth" else display.values
     assert len(set(zip(display.labels, map(str, values), strict=True))) == len(values)
     assert_array_equal(display.scores, search.cv_results_["mean_test_score"])
 
@@ -333,8 +346,10 @@ def test_scan_ranks_the_tested_sets(scan):
     display = ScanDisplay.from_estimator(scan)
     assert rows(display) == AWKWARD[::-1]
     assert_allclose(
-        display.artists_[0].datavalues[0], -np.log10(scan.results_["pvalue"][2])
+        display.artists_[0].datavalues[0],
+        -np.log10(scan.results_["pvalue_adjusted"][2]),
     )
+    assert display.ax_.lines[0].get_xdata()[0] == -np.log10(scan.alpha)
     assert_drawn_as_typed(display, AWKWARD)
     assert rows(ScanDisplay.from_estimator(scan, n_sets=1)) == ["_c"]
 
@@ -353,3 +368,141 @@ def test_scan_refuses(scan):
         ScanDisplay.from_estimator(scan, n_sets=0)
     with pytest.raises(ValueError, match="Every set was skipped"):
         ScanDisplay(results=pd.DataFrame(scan.results_)[:1]).plot()
+
+
+def ticks(axis):
+    axis.figure.canvas.draw()
+    return [text.get_text() for text in axis.get_ticklabels(which="both")]
+
+
+@pytest.fixture(params=[pd.DataFrame, pl.DataFrame])
+def raw(request, data):
+    """A frame with a gap in the first row of every column."""
+    (X, y), days = data, pd.date_range("2024-01-01", periods=60, freq="5D")
+    columns = {
+        "number": X[:, 2].tolist(),
+        "when": days.to_pydatetime()[np.argsort(X[:, 0])].tolist(),
+        "kind": AWKWARD * 30,
+        "flag": (X[:, 1] > 0).tolist(),
+        "id": [f"row {i}" for i in range(60)],
+    }
+    return request.param({name: [None, *c[1:]] for name, c in columns.items()}), y
+
+
+@pytest.mark.parametrize(
+    "name, expected",
+    [
+        ("number", {"0", "2"}),
+        ("when", {"Jul"}),
+        ("kind", set(AWKWARD)),
+        ("flag", {"False", "True"}),
+        ("id", {"(other)"}),
+    ],
+)
+def test_witness_of_a_raw_frame_draws_every_row(raw, name, expected):
+    X, y = raw
+    test = mmd(serial=False).fit(X, y)
+    display = WitnessDisplay.from_estimator(test, X, features=[name])
+    labels, (x, witness) = ticks(display.ax_.xaxis), display.artist_.get_data()
+    assert {*expected, "(missing)"} <= set(labels) and len(labels) < 10
+    assert_allclose(witness, test.witness(X))
+    assert x[0] < x[1:].min() or x[0] > x[1:].max()
+    plane = WitnessDisplay.from_estimator(test, X)
+    assert plane.ax_.get_xlabel() == "number"
+    assert np.isfinite(plane.artist_.get_offsets().filled(np.nan)).all()
+
+
+def test_witness_marks_the_groups_of_curves_on_dates(rng):
+    days, y = pd.date_range("2024-03-01", periods=30), np.resize(AWKWARD, 20)
+    X = pd.DataFrame(rng.normal(size=(20, 30)).cumsum(axis=1), columns=days)
+    X.iloc[0, 1:] = np.nan
+    test = mmd(Gaussian(transform=GPReconstruction())).fit(X, y)
+    display = WitnessDisplay.from_estimator(test, X, y)
+    assert legend(display) == AWKWARD and "Mar" in ticks(display.ax_.xaxis)
+    assert len({str(dashes) for dashes in display.artist_.get_linestyles()}) == 2
+    for line, group in zip(display.ax_.lines, AWKWARD, strict=True):
+        assert_allclose(line.get_data(), [date2num(days), X[y == group].mean()])
+    lone = display.ax_.collections[-1].get_offsets()
+    assert_allclose(lone, [[date2num(days[0]), X.iloc[0, 0]]])
+
+
+def test_witness_of_a_channel_of_an_array(rng):
+    X, y = rng.normal(size=(20, 5, 2)), np.resize([0, 1], 20)
+    display = WitnessDisplay.from_estimator(mmd().fit(X, y), X, channel=1)
+    assert_array_equal(display.X, X[..., 1])
+
+
+@pytest.fixture(params=[["g"], ["g", "h"]], ids=["column", "pair"])
+def subset(request, rng):
+    """A search whose best kernel is on some columns, with its data and their names."""
+    X = pd.DataFrame(rng.normal(size=(200, 26)), columns=list(string.ascii_lowercase))
+    y, names = np.resize([0, 1], 200), request.param
+    X.loc[y == 1, "g"] = X["h"] if len(names) == 2 else X["g"] / 4
+    search = KernelSearchCV(mmd()).fit(X, y)
+    assert search.best_index_ == len(search.cv_results_["params"]) - 1
+    return search, X, names
+
+
+def test_witness_of_a_subset_is_drawn_on_its_columns(subset):
+    search, X, names = subset
+    display = WitnessDisplay.from_estimator(search, X)
+    assert display.feature_names == names
+    *coordinates, values = (array.ravel()[:200] for array in display.mesh)
+    moved = X.assign(**dict(zip(names, coordinates, strict=True)))
+    assert_allclose(values, search.best_estimator_.witness(moved), atol=1e-12)
+
+
+def test_search_and_null_of_a_subset(subset):
+    search, _, names = subset
+    first = rows(SearchDisplay.from_estimator(search))[0]
+    assert first.endswith(" and ".join(map(repr, names)))
+    # A subset is no point on the line of any kernel.
+    assert np.isnan(SearchDisplay.from_estimator(search, param="bandwidth").values[-1])
+    null = NullDisplay.from_estimator(search)
+    assert null.statistic == search.best_score_ > null.null_distribution.max()
+    assert 0 < np.median(null.null_distribution) < 3
+
+
+def test_features_are_ranked_and_marked(data):
+    X, y = pd.DataFrame(data[0], columns=["u", "v", *AWKWARD]), data[1]
+    X["_c"] -= 2 * y
+    search = KernelSearchCV(mmd()).fit(X, np.array(["$x", "y$"])[y])
+    display = FeatureDisplay.from_estimator(search, n_features=3)
+    assert rows(display)[:2] == ["$a_$b^: higher", "_c: lower"]
+    assert_allclose(
+        display.artists_[0].datavalues, search.feature_results_["effect"][2:]
+    )
+    assert len(display.artists_[1]) == 1
+    assert_drawn_as_typed(display, [*AWKWARD, "in 'y$' than in '$x'"])
+    strict = FeatureDisplay(results=pd.DataFrame(search.feature_results_), alpha=1e-15)
+    assert legend(strict.plot()) == ["May be chance"]
+
+
+@pytest.mark.parametrize("on_dates", [False, True])
+def test_features_along_the_grid(rng, on_dates):
+    grid = pd.date_range("2024-03-01", periods=12) if on_dates else np.arange(12.0)
+    X, y = rng.normal(size=(60, 2, 12)), np.resize([0, 1], 60)
+    X[y == 1, 0, 3:6] += 3
+    X[y == 1, 1, 9:] -= 3
+    columns = pd.MultiIndex.from_product([AWKWARD, grid])
+    search = KernelSearchCV(mmd()).fit(
+        pd.DataFrame(X.reshape(60, -1), None, columns), y
+    )
+    display = FeatureDisplay.from_estimator(search)
+    x = date2num(grid) if on_dates else grid
+    effects = search.feature_results_["effect"].reshape(2, 12)
+    for line, own in zip(display.artists_, effects, strict=True):
+        assert_allclose(line.get_data(), [x, own])
+    spans = [(span.get_x() - x[0], span.get_width()) for span in display.spans_]
+    assert_allclose(spans, [(2.5, 3), (8.5, 2.5)])
+    assert legend(display) == [*AWKWARD, "higher", "lower", "may be chance"]
+    assert_drawn_as_typed(display, AWKWARD)
+    assert len(FeatureDisplay.from_estimator(search, n_features=1).artists_) == 1
+
+
+def test_features_refuses(data):
+    search = KernelSearchCV(mmd("precomputed")).fit(RBF()(data[0]), data[1])
+    with pytest.raises(ValueError, match="no columns to draw"):
+        FeatureDisplay.from_estimator(search)
+    with pytest.raises(ValueError, match="n_features must be a positive integer"):
+        FeatureDisplay.from_estimator(KernelSearchCV(mmd()).fit(*data), n_features=0)

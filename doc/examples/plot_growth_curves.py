@@ -16,9 +16,8 @@ from scipy.special import expit
 from sklearn.pipeline import make_pipeline
 
 from sklearn_kertest import KernelSearchCV, MMDTwoSample
-from sklearn_kertest.functional import L2, Derivative, GPReconstruction, curve_kernels
-from sklearn_kertest.kernels import Gaussian
-from sklearn_kertest.plot import SearchDisplay, WitnessDisplay
+from sklearn_kertest.functional import GPReconstruction
+from sklearn_kertest.plot import FeatureDisplay, SearchDisplay, WitnessDisplay
 
 rng = np.random.default_rng(0)
 ages = np.r_[1:2:0.25, 2:8, 8:18.5:0.5]
@@ -29,19 +28,24 @@ size = rng.normal(1, 0.04, size=(60, 1))
 heights = pd.DataFrame(size * shape + rng.normal(0, 0.3, shape.shape), columns=ages)
 
 # %%
-# No map of the curves is best against every difference, so we search over the usual
-# ones and the derivative. The distance between heights mostly measures a child's size;
-# that between velocities shows the timing.
+# No map of the curves is best against every difference, so on a grid the search tries
+# several. The distance between heights mostly measures a child's size; the derivative
+# and regularisation (γ) bring out the timing.
 
-kernels = [*curve_kernels(), Gaussian(transform=Derivative())]
-search = KernelSearchCV(MMDTwoSample(), {"kernel": kernels}, random_state=0)
+search = KernelSearchCV(MMDTwoSample(), random_state=0)
 print(search.fit(heights, group).summary())
 SearchDisplay.from_estimator(search)
 
 # %%
-# The witness colours each child by the group of which it is more typical.
+# At which ages do the heights differ by themselves?
 
-display = WitnessDisplay.from_estimator(search, heights)
+FeatureDisplay.from_estimator(search).ax_.set_xlabel("Age (years)")
+
+# %%
+# The witness colours each child by the group of which it is more typical. The black
+# lines are the groups' means.
+
+display = WitnessDisplay.from_estimator(search, heights, group)
 display.ax_.set(xlabel="Age (years)", ylabel="Height (cm)")
 plt.show()
 
@@ -49,7 +53,7 @@ plt.show()
 # Missed visits are NaN. Reconstruct the curves first, and the same search applies.
 
 visits = heights.mask(rng.random(heights.shape) < 0.4)
-kernels = [Gaussian(transform=L2()), Gaussian(transform=Derivative())]
-pipeline = make_pipeline(GPReconstruction(), MMDTwoSample())
-search = KernelSearchCV(pipeline, {"mmdtwosample__kernel": kernels}, random_state=0)
+search = KernelSearchCV(
+    make_pipeline(GPReconstruction(), MMDTwoSample()), random_state=0
+)
 print(search.fit(visits, group).summary())

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import date, timedelta
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from .._data.layout import Layout
 from .._routing import split_pipeline
 from .._search import KernelSearchCV
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
 #: Text properties under which a name such as "$5_to_$10" is drawn as typed.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -42,10 +46,37 @@ class Display:
         for text, (_, label) in zip(legend.get_texts(), entries, strict=True):
             text.set(text=label, **LITERAL)
 
+    def _legend_above(self, entries: Sequence[tuple[Any, str]], title: str) -> None:
+        """A legend that hides no data."""
+        where = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "frameon": False}
+        self._legend(entries, title=title, ncols=4, fontsize="small", **where)
+
+    def _along(self, layout: Layout) -> np.ndarray:
+        """Make the horizontal axis a grid, and return where its points lie."""
+        points, axis = layout.points, self.ax_.xaxis
+        if isinstance(points[0], date):
+            # Draw the clock's time, whatever its zone.
+            clock = (
+                p.replace(tzinfo=None) if hasattr(p, "tzinfo") else p for p in points
+            )
+            return as_dates(axis, np.fromiter(clock, "M8[us]"))
+        is_duration = isinstance(points[0], timedelta)
+        axis.set_label_text("Days" if is_duration else "Grid")
+        return np.array([p / timedelta(days=1) if is_duration else p for p in points])
+
     def _name_rows(self, names: Sequence[str]) -> None:
         """Label the heights 0, 1, ... from the top down."""
         self.ax_.set_yticks(range(len(names)), names, fontsize="small", **LITERAL)
         self.ax_.set_ylim(len(names) - 0.4, -0.6)
+
+
+def as_dates(axis: Axis, dates: np.ndarray) -> np.ndarray:
+    """Give an axis a few short labels of dates, and return where these dates lie."""
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
+
+    axis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+    axis.set_major_formatter(ConciseDateFormatter(locator))
+    return date2num(dates)
 
 
 def last_step(estimator: Any, kind: type, wanted: str) -> Any:

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._base import BaseKernelTest
+from .._routing import split_pipeline
 from .._summary import pvalue_number
-from ._base import Display, fitted_steps, last_step
+from ._base import LITERAL, Display, fitted_steps, last_step
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,6 +30,8 @@ class NullDisplay(Display):
         The observed statistic.
     pvalue : float, default=None
         The p-value, for the legend.
+    statistic_name : str, default="Statistic"
+        The label of the axis.
 
     Attributes
     ----------
@@ -59,10 +62,12 @@ class NullDisplay(Display):
         null_distribution: ArrayLike,
         statistic: float,
         pvalue: float | None = None,
+        statistic_name: str = "Statistic",
     ) -> None:
         self.null_distribution = null_distribution
         self.statistic = statistic
         self.pvalue = pvalue
+        self.statistic_name = statistic_name
 
     def plot(self, ax: Axes | None = None, **kwargs: Any) -> NullDisplay:
         """Draw the display.
@@ -92,7 +97,8 @@ class NullDisplay(Display):
             label += " (off the scale)"
         else:
             self.line_ = ax.axvline(self.statistic, color="C3")
-        ax.set(xlabel="Statistic", ylabel="Resamples")
+        ax.set_xlabel(self.statistic_name, **LITERAL)
+        ax.set_ylabel("Resamples")
         ax.margins(y=0.2)
         ax.locator_params(axis="x", nbins=6)
         resamples = f"{null.size:,} resamples under the null"
@@ -111,7 +117,8 @@ class NullDisplay(Display):
         ----------
         estimator : test, KernelSearchCV or Pipeline
             A fitted test that resampled. The resamples of a search allow for its
-            choice, and are on the scale of the chosen candidate's statistic.
+            choice, and are on the scale of the chosen candidate's statistic; if that
+            is a subset of the columns, on the scale of the search's scores.
         ax : matplotlib Axes, default=None
             Where to draw. None makes a new figure.
         **kwargs : dict
@@ -131,6 +138,14 @@ class NullDisplay(Display):
                 'resamples to draw. Fit with method="auto" and, in a search, '
                 'calibration="resampling" or "split".'
             )
+        search = split_pipeline(estimator)[1]
+        if (scores := getattr(search, "_null_scores", None)) is not None:
+            return cls(
+                null_distribution=scores,
+                statistic=search.best_score_,
+                pvalue=search.pvalue_,
+                statistic_name="Best score of the search",
+            ).plot(ax, **kwargs)
         return cls(
             null_distribution=test.null_distribution_,
             statistic=test.statistic_,

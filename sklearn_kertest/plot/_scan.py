@@ -26,8 +26,10 @@ class ScanDisplay(Display):
     ----------
     results : mapping of str to array-like
         The `results_` of a :class:`~sklearn_kertest.FeatureSetScan`, or a data frame
-        of some of its rows. It needs ``name``, ``snr``, ``pvalue`` and ``reject``.
-        Skipped sets are left out.
+        of some of its rows. It needs ``name``, ``snr``, ``pvalue``, ``pvalue_adjusted``
+        and ``reject``. Skipped sets are left out.
+    alpha : float, default=None
+        The level of the adjusted p-values, to draw as a line across the bars.
 
     Attributes
     ----------
@@ -49,8 +51,11 @@ class ScanDisplay(Display):
     <...ScanDisplay object at ...>
     """
 
-    def __init__(self, *, results: Mapping[str, Any]) -> None:
+    def __init__(
+        self, *, results: Mapping[str, Any], alpha: float | None = None
+    ) -> None:
         self.results = results
+        self.alpha = alpha
 
     def plot(
         self, ax: Axes | None = None, *, kind: str = "top", n_sets: int = 15
@@ -62,9 +67,10 @@ class ScanDisplay(Display):
         ax : matplotlib Axes, default=None
             Where to draw. None makes a new figure.
         kind : {"top", "qq"}, default="top"
-            "top" is a bar for each of the smallest p-values. "qq" sets all p-values
-            against uniform quantiles, with the pointwise 95% band of independent
-            null sets. Sets that share or correlate in features stray beyond it.
+            "top" is a bar for each of the smallest adjusted p-values. "qq" sets all raw
+            p-values against uniform quantiles, with the pointwise 95% band of
+            independent null sets. Sets that share or correlate in features stray
+            beyond it.
         n_sets : int, default=15
             The number of bars.
 
@@ -83,14 +89,20 @@ class ScanDisplay(Display):
             raise ValueError("Every set was skipped; see results_['skipped'].")
         ax = self._start(ax)
         draw: Callable[..., Any]
+        entries: list[tuple[Any, str]] = []
         if kind == "top":
-            order = order[:n_sets]
+            # The bars show what the decision was taken on.
+            pvalues = np.asarray(self.results["pvalue_adjusted"])
+            order = order[np.argsort(pvalues[order], kind="stable")[:n_sets]]
             positions, draw = np.arange(order.size), ax.barh
             self._name_rows([str(name) for name in names[order]])
-            ax.set_xlabel(_AXIS)
+            ax.set_xlabel("−log₁₀ adjusted p")
+            if self.alpha is not None:
+                line = ax.axvline(-np.log10(self.alpha), color="k", ls="--", lw=1)
+                entries.append((line, f"Level {self.alpha:g}"))
         else:
             positions, draw = self._draw_uniform(order.size), ax.scatter
-        heights, self.artists_, entries = -np.log10(pvalues[order]), [], []
+        heights, self.artists_ = -np.log10(pvalues[order]), []
         for chosen, color, label in (
             (reject[order], "C3", "Rejected"),
             (~reject[order], "C0", "Not rejected"),
@@ -139,4 +151,6 @@ class ScanDisplay(Display):
             The drawn display.
         """
         scan = last_step(estimator, FeatureSetScan, "a FeatureSetScan")
-        return cls(results=scan.results_).plot(ax, kind=kind, n_sets=n_sets)
+        return cls(results=scan.results_, alpha=scan.alpha).plot(
+            ax, kind=kind, n_sets=n_sets
+        )

@@ -12,9 +12,10 @@ from sklearn.base import clone
 from sklearn.gaussian_process.kernels import Kernel, KernelOperator
 from sklearn.pipeline import Pipeline
 
+from .._data.scaling import TableScaler
 from .._routing import split_pipeline
 from .._search import KernelSearchCV
-from .._summary import one_line
+from .._summary import on_columns, one_line
 from .._validation import check_option
 from ._base import LITERAL, MARKERS, Display, last_step
 
@@ -182,7 +183,7 @@ class SearchDisplay(Display):
             What goes on the horizontal axis. The bandwidth is a kernel's `factor`
             times its `length_scale`, however the grid sets them. None lists the
             candidates. "auto" takes whichever has more values, or the list if neither
-            varies.
+            varies or the search chose its own kernels.
         ax : matplotlib Axes, default=None
             Where to draw. None makes a new figure.
 
@@ -205,7 +206,10 @@ class SearchDisplay(Display):
         counts = {name: len(set(v[~np.isnan(v)])) for name, (v, _) in axes.items()}
         if param == "auto":
             param = max(counts, key=counts.__getitem__)
-            param = param if counts[param] > 1 else None
+            # The default kernels are of many kinds, with a value or two each.
+            test = split_pipeline(search.estimator)[1]
+            is_default = search.param_grid is None and test.kernel is None
+            param = param if counts[param] > 1 and not is_default else None
         elif param is not None and not counts[param]:
             raise ValueError(
                 f"The candidates have no {param} on a common scale. Use param=None to "
@@ -230,6 +234,8 @@ def _settings(estimator: Any, params: dict[str, Any]) -> _Settings:
     settings = {"kernel": test.kernel or "default kernel"}
     if isinstance(test.kernel, KernelOperator):
         settings = {"kernel": one_line(test.kernel)}
+    elif columns := on_columns(test.kernel):
+        settings = {"kernel": one_line(f"{type(test.kernel).__name__} {columns}")}
     elif isinstance(test.kernel, Kernel):
         settings = {"kernel": type(test.kernel).__name__}
         settings.update(test.kernel.get_params(deep=False))
@@ -286,6 +292,10 @@ def _labels(candidates: list[_Settings], on_axis: tuple[str, ...]) -> list[str]:
 def _text(name: str, value: Any) -> str:
     if value is None or name == "kernel":
         return value or ""
+    if isinstance(value, TableScaler):
+        return "scaled" if value.with_mean else "scaled, not centred"
+    if isinstance(value, str) and (name, value) == ("length_scale", "median"):
+        return ""
     if isinstance(value, Pipeline):
         return " → ".join(_text(name, step) for _, step in value.steps)
     if hasattr(value, "get_params"):

@@ -3,27 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import cycle
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from scipy.stats import rankdata
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_consistent_length, check_scalar
+from sklearn.utils import _safe_indexing, check_consistent_length, check_scalar
 
-from .._data.frames import Frame, column_labels, library_of, make_frame
-from .._data.grid import channel_order, check_grid, grid_from_names
+from .._data.features import Features, read_features
+from .._data.frames import Frame, column_labels
+from .._data.grid import grid_from_names
+from .._data.layout import Layout
+from .._data.scaling import TableScaler
+from .._data.tables import INFER
 from .._engine.arrays import to_host
 from .._matrices import is_precomputed
 from .._two_sample import MMDTwoSample
 from ._base import LITERAL, MARKERS, Display, fitted_steps, last_step
+from ._columns import place
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _COLORMAP = "coolwarm"
+_DASHES = ["-", "--", ":", "-."]
 # The number of points on each axis of the mesh, by its dimension.
 _RESOLUTION = {1: 300, 2: 50}
 
@@ -38,13 +44,15 @@ class WitnessDisplay(Display):
     Parameters
     ----------
     X : array-like of shape (n_samples, 1 or 2) or (n_samples, n_points)
-        The columns to draw, of numbers or categories; with `grid`, the curves.
+        The columns to draw, of numbers, categories or dates; with `grid`, the curves.
+        Missing cells are drawn in a strip of their own.
     witness : array-like of shape (n_samples,)
         The witness at the rows.
     y : array-like of shape (n_samples,), default=None
-        The group of each row, to mark it by. Curves are not marked.
+        The group of each row, to mark it by. Curves are marked by their dashes, and
+        each group's mean is drawn in black.
     grid : array-like of shape (n_points,), default=None
-        The point of each column, if the rows are curves.
+        The number or date of each column, if the rows are curves.
     mesh : tuple of ndarray, default=None
         The witness between the rows: a coordinate array for each column of X, as from
         :func:`numpy.meshgrid`, and then its values.
@@ -107,7 +115,8 @@ class WitnessDisplay(Display):
         display : WitnessDisplay
             This display.
         """
-        X, witness = np.asarray(self.X), np.asarray(self.witness)
+        X: Frame = self.X if column_labels(self.X) else np.asarray(self.X)
+        witness = np.asarray(self.witness)
         if self.grid is None and X.shape[1] > 2:
             raise ValueError(
                 f"X must have one or two columns, or be curves on a grid; got "
@@ -119,7 +128,7 @@ class WitnessDisplay(Display):
         self.artist_: Any
         self.colorbar_ = None
         if self.grid is not None:
-            self._draw_curves(X.astype(float), witness)
+            self._draw_curves(np.asarray(X, dtype=float), witness)
         elif X.shape[1] == 2:
             self._draw_plane(self._place(X, 0), self._place(X, 1), witness)
         else:
@@ -130,19 +139,14 @@ class WitnessDisplay(Display):
         self.colorbar_.set_label(title, **LITERAL)
         return self
 
-    def _place(self, X: np.ndarray, column: int) -> np.ndarray:
+    def _place(self, X: Frame, column: int) -> np.ndarray:
         """Label a column's axis, and return the position of each row along it."""
         axis = (self.ax_.xaxis, self.ax_.yaxis)[column]
         name = (
             f"x{column}" if self.feature_names is None else self.feature_names[column]
         )
         axis.set_label_text(str(name), **LITERAL)
-        values, categories = _as_numbers(X[:, column])
-        if categories is None:
-            return values
-        axis.set_ticks(range(len(categories)), categories, **LITERAL)
-        # Spread the rows of a category, which would hide each other.
-        return values + np.random.default_rng(column).uniform(-0.3, 0.3, len(values))
+        return place(axis, X, column)
 
     def _groups(self) -> list[tuple[str, np.ndarray]]:
         """Each group's name and rows."""
@@ -199,19 +203,34 @@ class WitnessDisplay(Display):
     def _draw_curves(self, X: np.ndarray, witness: np.ndarray) -> None:
         from matplotlib.collections import LineCollection
 
-        grid = np.asarray(self.grid, dtype=float)
+        ax, layout = self.ax_, Layout.of(np.asarray(self.grid), X.shape[1])
+        x, X, colors = (
+            self._along(layout),
+            X[:, layout.columns[0]],
+            self._colors(witness),
+        )
+        seen, dashes, handles = ~np.isnan(X), np.full(len(X), "-", dtype=object), []
+        for (_, rows), dash in zip(self._groups(), cycle(_DASHES), strict=False):
+            dashes[rows], counts = dash, seen[rows].sum(axis=0)
+            if self.y is not None:
+                mean = np.nansum(X[rows], axis=0)[counts > 0] / counts[counts > 0]
+                handles += ax.plot(x[counts > 0], mean, color="k", ls=dash, zorder=3)
         # The most telling curves go on top.
-        rows, columns = np.argsort(np.abs(witness)), np.argsort(grid)
-        paths = (np.c_[grid, X[row]][columns] for row in rows)
+        rows = np.argsort(np.abs(witness))
         self.artist_ = LineCollection(
-            [path[~np.isnan(path[:, 1])] for path in paths],
+            [np.c_[x, X[row]][seen[row]] for row in rows],
             array=witness[rows],
             linewidths=1,
-            **self._colors(witness),
+            linestyles=dashes[rows].tolist(),
+            **colors,
         )
-        self.ax_.add_collection(self.artist_)
-        self.ax_.autoscale_view()
-        self.ax_.set(xlabel="Grid", ylabel="Value")
+        ax.add_collection(self.artist_)
+        # A curve of one point has no line.
+        lone, at = np.nonzero(seen & (seen.sum(axis=1, keepdims=True) == 1))
+        ax.scatter(x[at], X[lone, at], 9, witness[lone], **colors)
+        ax.autoscale_view()
+        ax.set_ylabel("Value")
+        self._name_groups(handles)
 
     @classmethod
     def from_estimator(
@@ -236,14 +255,15 @@ class WitnessDisplay(Display):
         estimator : MMDTwoSample, KernelSearchCV or Pipeline
             A fitted two-sample test, or a search or pipeline around one.
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            Rows as the estimator takes them. A sparse matrix is made dense.
+            Rows or curves as the estimator takes them. A sparse matrix is made dense.
         y : array-like of shape (n_samples,), default=None
             The group of each row, to mark it by.
         features : sequence of one or two names or positions, default=None
-            The columns to draw. None is the two along which the witness varies most.
+            The columns to draw. None is those that a search's kernel is on, or else
+            the two along which the witness varies most.
         grid : array-like of shape (n_points,), default=None
             The point of each column, to draw the rows as curves. None is the column
-            names, where there are more than two and all are numbers.
+            names, where there are more than two and all are numbers or times.
         channel : int, default=0
             The channel to draw, of curves that have several.
         group : object, default=None
@@ -260,40 +280,51 @@ class WitnessDisplay(Display):
             raise ValueError("Give either features or grid, not both.")
         check_consistent_length(X, y)
         evaluate = _Witness(estimator, group)
-        witness, labels = evaluate(X), column_labels(X)
-        table = X.toarray() if sparse.issparse(X) else np.asarray(X)
-        width = table.shape[1]
+        witness, table = evaluate(X), read_features(BaseEstimator(), X, schema=INFER)
+        values, labels = to_host(table.dense_matrix()), table.labels
+        width, schema = len(labels), table.schema
         known: dict[str, Any] = {"witness": witness, "y": y, "group": evaluate.group}
 
-        if grid is None and features is None and width > 2:
-            grid = grid_from_names(labels)
-        if grid is not None:
-            if (order := channel_order(grid)) is not None and len(order) == width:
-                table, grid = table[:, order], np.asarray(grid)[order]
-            points = check_grid(grid, width)
-            last = width // points.size - 1
+        if grid is not None or (features is None and _has_grid(table)):
+            layout = Layout.of(labels if grid is None else np.asarray(grid), width)
+            last = len(layout.channels) - 1
             check_scalar(channel, "channel", Integral, min_val=0, max_val=last)
-            curves = table.reshape(len(table), -1, points.size)[:, channel]
-            return cls(X=curves, grid=points, **known).plot(ax)
+            curves = values[:, layout.columns[channel]]
+            return cls(X=curves, grid=layout.points, **known).plot(ax)
 
-        names = [f"x{j}" for j in range(width)] if labels is None else list(labels)
-        mesh = None
+        is_named = not isinstance(labels, range)
+        names: list[Any] = list(labels) if is_named else [f"x{j}" for j in labels]
+        scaler = getattr(evaluate.test.kernel, "transform", None)
+        used = list(range(width))
+        if isinstance(scaler, TableScaler) and not evaluate.head:
+            used = scaler.selected(table).places_in_x()[0].tolist()
         if features is not None:
             shown = _positions(features, names)
-        elif width > 2:
-            spread = [_explained(witness, column) for column in table.T]
-            shown = np.argsort(spread)[:-3:-1].tolist()
+        elif len(used) > 2:
+            spread = [
+                _explained(witness, values[:, j], j in schema.levels) for j in used
+            ]
+            shown = [used[k] for k in np.argsort(spread)[:-3:-1]]
         else:
-            shown = list(range(width))
-        if sorted(shown) == list(range(width)) and _is_continuous(table):
-            coordinates = np.meshgrid(*(_span(column, width) for column in table.T))
-            rows = np.column_stack([array.ravel() for array in coordinates])
-            if labels is not None:
-                rows = make_frame(rows, labels, library_of(X))
-            values = evaluate(rows).reshape(coordinates[0].shape)
-            mesh = (*(coordinates[j] for j in shown), values)
+            shown = used
+        mesh, is_plain = None, not (schema.levels or schema.dates)
+        if (
+            is_plain
+            and sorted(shown) == sorted(used)
+            and _is_continuous(values[:, shown])
+        ):
+            spans = (_span(values[:, j], len(shown)) for j in shown)
+            coordinates = np.meshgrid(*spans)
+            rows = np.tile(values[0], (coordinates[0].size, 1))
+            rows[:, shown] = np.column_stack([array.ravel() for array in coordinates])
+            heights = evaluate(table.as_given(rows)).reshape(coordinates[0].shape)
+            mesh = (*coordinates, heights)
+        if column_labels(X) is not None:
+            columns = _safe_indexing(X, shown, axis=1)
+        else:
+            columns = (values if is_plain else np.asarray(X, dtype=object))[:, shown]
         titles = [str(names[j]) for j in shown]
-        return cls(X=table[:, shown], mesh=mesh, feature_names=titles, **known).plot(ax)
+        return cls(X=columns, mesh=mesh, feature_names=titles, **known).plot(ax)
 
 
 class _Witness:
@@ -322,23 +353,18 @@ class _Witness:
         return values[:, self.column]
 
 
-def _as_numbers(column: np.ndarray) -> tuple[np.ndarray, list[str] | None]:
-    """A column as numbers: its values, or its codes with their categories."""
-    if not any(isinstance(value, str | bool | np.bool_) for value in column):
-        try:
-            return column.astype(float), None
-        except TypeError:
-            pass
-    categories, codes = np.unique(column.astype(str), return_inverse=True)
-    return codes.astype(float), categories.tolist()
+def _has_grid(table: Features) -> bool:
+    """Whether the columns are curves' points, in any order."""
+    if table.schema.levels or (grid := grid_from_names(table.labels)) is None:
+        return False
+    return table.are_curves or 2 < len(grid) == len(set(grid))
 
 
-def _explained(witness: np.ndarray, column: np.ndarray) -> float:
+def _explained(witness: np.ndarray, column: np.ndarray, is_category: bool) -> float:
     """The witness's variation between the categories, or the octiles, of a column."""
-    bins, categories = _as_numbers(column)
-    if categories is None:
-        ranks = rankdata(np.nan_to_num(bins, nan=np.inf), "min") - 1
-        bins = ranks * 8 // len(bins)
+    bins = np.nan_to_num(column, nan=np.inf)
+    if not is_category:
+        bins = np.where(bins == column, (rankdata(bins, "min") - 1) * 8 // len(bins), 8)
     codes = np.unique(bins, return_inverse=True)[1]
     counts = np.bincount(codes)
     between = np.sum(np.bincount(codes, witness - witness.mean()) ** 2 / counts)
@@ -348,12 +374,12 @@ def _explained(witness: np.ndarray, column: np.ndarray) -> float:
 
 def _is_continuous(table: np.ndarray) -> bool:
     """Whether values between those of the rows make sense, as they do not for codes."""
-    return table.dtype.kind in "fiu" and all(len(np.unique(c)) > 10 for c in table.T)
+    return not np.isnan(table).any() and all(len(np.unique(c)) > 10 for c in table.T)
 
 
 def _span(column: np.ndarray, dimension: int) -> np.ndarray:
     """Even points over a column's range. Beyond it, a transform may be undefined."""
-    return np.linspace(np.nanmin(column), np.nanmax(column), _RESOLUTION[dimension])
+    return np.linspace(column.min(), column.max(), _RESOLUTION[dimension])
 
 
 def _positions(features: Sequence[Any], names: list[Any]) -> list[int]:

@@ -22,6 +22,7 @@ from ._engine.arrays import ALL, Array, memory_budget, on_host, to_device, to_ho
 from ._engine.caching import cached_property
 from ._engine.cores import parallel_blas
 from ._engine.gram import Block, Clusters, Factor, Gram
+from ._engine.lines import exact_factor
 from ._engine.points import Points, make_points
 from ._engine.seeds import Stream, generator
 from ._engine.spectral import nystroem
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
 KernelLike: TypeAlias = Kernel | str | None
 #: Fitted attributes by name.
 Attributes: TypeAlias = dict[str, object]
+# On one column a Gaussian kernel has a rank near 20. Beyond this, its matrix is used.
+_LINE_RANK = 96
 
 
 class Subsets:
@@ -211,6 +214,16 @@ class KernelResolver:
             scale = points.n_features[:, None, None] ** -0.5
             factor = cache(lambda: Factor.centring(to_host(points.dense()) * scale))
             gram = Gram(n, gram.block, factor, width)
+        elif type(kernel) is Gaussian and points.are_single_columns:
+            rates = length_scale[:, None] ** -2
+            features = exact_factor(
+                points.centred,
+                lambda squares: kernel.profile(squares * rates),
+                _LINE_RANK,
+            )
+            if features is not None:
+                exact = Factor.centring(features)
+                gram = Gram(n, gram.block, lambda: exact, features.shape[2])
         return ResolvedKernel(gram, resolved)
 
     def _resolve_compound(self, kernel: Kernel) -> ResolvedKernel:

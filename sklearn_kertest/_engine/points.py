@@ -23,11 +23,14 @@ from .arrays import (
 )
 from .caching import cached_property
 from .cores import parallel_blas
+from .lines import median_gap
 
 # Below this share of the squared norms, a squared distance is rounding error.
 _ROUNDING = 1e-13
 # The median distance is exact up to the first size, and from the second beyond it.
 _EXACT_MEDIAN_ROWS, _MEDIAN_SUBSAMPLE = 1000, 500
+# From this many rows on, sorting one column is quicker than sorting its pairs.
+_LINE_ROWS = 257
 
 
 def offset_products(
@@ -178,7 +181,25 @@ class Points:
                     for which in range(len(self.n_features))
                 ]
             )
-        pairs = pairs or Pairs(self, ALL, ALL)
+        if not self.are_single_columns:
+            return self._median_of_pairs(metric, pairs or Pairs(self, ALL, ALL))
+        zeros = np.sqrt(_ROUNDING * _typical(self.centred_norms))
+        medians = []
+        for own, zero in zip(self.centred, zeros, strict=True):
+            found = None if own[:, 1:].any() else median_gap(own[:, 0], zero)
+            if found is None:
+                points = Points(own[None])
+                found = points._median_of_pairs(metric, Pairs(points, ALL, ALL))[0]
+            medians.append(found)
+        return np.array(medians)
+
+    @property
+    def are_single_columns(self) -> bool:
+        """Whether each set is one column of many rows, with any indicators of it."""
+        is_long = isinstance(self.values, np.ndarray) and self.n_rows >= _LINE_ROWS
+        return is_long and self.n_features.max() == 1
+
+    def _median_of_pairs(self, metric: str, pairs: "Pairs") -> np.ndarray:
         euclidean = metric == "euclidean"
         matrices = to_host(pairs.half_squares if euclidean else pairs.manhattan)
         upper = np.flatnonzero(~np.tri(self.n_rows, dtype=bool))

@@ -87,6 +87,9 @@ def _some_columns(features: Features) -> np.ndarray:
         known = np.isfinite(X)
         means = X.sum(axis=0, where=known) / known.sum(axis=0).clip(1)
         X = np.where(known, X, means)
+        # Rows of which nothing is known are no copies of each other.
+        blank = np.flatnonzero(~known.any(axis=1))
+        X[blank] += 1e-6 * X.std(axis=0) * np.cos(blank**2)[:, None]
         largest = np.abs(X).max()
     # By a power of two, which rounds nothing and keeps fourth powers in range.
     return np.ldexp(X, -np.frexp(largest)[1], out=X)

@@ -49,10 +49,10 @@ class FeatureSets:
         batches = []
         while len(sets):
             width = self.sizes[sets[0]]
-            # Padding may double the columns of a set; a few columns cost nothing.
-            alike = np.searchsorted(
-                -self.sizes[sets], -(width // 2 if width > 8 else 0)
-            )
+            # Padding may double the columns of a set; a few columns cost nothing, but
+            # single ones have a quicker way.
+            too_few = width // 2 if width > 8 else min(width - 1, 1)
+            alike = np.searchsorted(-self.sizes[sets], -too_few)
             count = -(-alike // -(-alike // capacity(width)))
             batch, sets = sets[:count], sets[count:]
             offsets = np.minimum(np.arange(width), self.sizes[batch, None] - 1)

@@ -17,7 +17,7 @@ from .._engine.storage import Evaluator, times_draws
 from .._inference.tables import BinnedNull
 from .._nulls.schemes import Null
 from .._nulls.units import Units
-from .scores import JOINT_SHARE, NO_COLUMN, Kind, Scores
+from .scores import NO_COLUMN, Kind, Scores
 
 # A sum that is less skewed than this has a normal tail, as far as it matters.
 _SKEWED = 0.06
@@ -62,6 +62,10 @@ class Evidence:
         self, parts: list[Scores], units: Units, null: Null, n_sets: int
     ) -> None:
         self.null = null
+        # The residuals of k classes add up to nothing, and so have a rank of k − 1.
+        self._rank = max(
+            1, int(np.linalg.matrix_rank(null.weights @ null.weights.T, rtol=1e-9))
+        )
         kinds: dict[int, Kind] = {id(scores.kind): scores.kind for scores in parts}
         self.kinds = list(kinds.values())
         sets = np.concatenate([scores.sets for scores in parts])
@@ -109,33 +113,39 @@ class Evidence:
     def _share_out(self) -> None:
         """Give each score, and each column, its share of the level."""
         members, (n_sets, n_scores) = self.members, self.members.kind.shape
-        shares = np.zeros(members.kind.shape)
-        for number, kind in enumerate(self.kinds):
-            own = members.kind == number
-            shares += own * kind.share / own.sum(axis=1, keepdims=True).clip(1)
-        # A share moves a chi-square by twice its log, near enough about a usual one.
-        logs = np.log(shares, out=np.zeros(shares.shape), where=shares > 0)
-        self._usual = logs.sum(axis=1) / np.count_nonzero(shares, axis=1).clip(1)
-        self._offsets = np.where(shares > 0, 2 * (logs - self._usual[:, None]), _NEVER)
-        self.has_any = shares.max(axis=1) > 0
-
-        sets, scores = np.nonzero(members.freedom * (members.kind >= 0))
         self.width = members.first.max() + 1 or 1
+        sets, scores = np.nonzero(members.freedom * (members.kind >= 0))
         owners = sets * self.width + members.first[sets, scores]
         self._joining = sparse.csr_array(
             (members.freedom[sets, scores], (owners, sets * n_scores + scores)),
             (n_sets * self.width, n_sets * n_scores),
         )
         freedom = self._joining.sum(axis=1).reshape(n_sets, -1)
-        is_joint = freedom > 1.5
-        self._freedom = np.maximum(freedom, 1) * len(self.null.weights)
-        shares = JOINT_SHARE / is_joint.sum(axis=1, keepdims=True).clip(1)
-        self.named_share = JOINT_SHARE * is_joint[0].any() + sum(
-            self.kinds[k].share
-            for k in set(members.kind[0].tolist()) - {-1}
-            if self.kinds[k].words
-        )
-        self._joint_offsets = np.where(is_joint, np.log(shares), _NEVER)
+        self._freedom = np.maximum(freedom, 1) * self._rank
+
+        shares, joint = np.zeros(members.kind.shape), np.zeros(freedom.shape)
+        self.named_share = 0.0
+        for number, kind in enumerate(self.kinds):
+            sets, scores = np.nonzero(members.kind == number)
+            # Each column gets as much, however many categories it has.
+            first = members.first[sets, scores].clip(0) * (
+                members.second[sets, scores] < 0
+            )
+            counts = np.zeros(freedom.shape)
+            np.add.at(counts, (sets, first), 1)
+            n_columns = np.count_nonzero(counts, axis=1)[sets]
+            shares[sets, scores] = kind.share / (n_columns * counts[sets, first])
+            is_joint = (counts > 0) & (freedom > 1.5)
+            joint += kind.joint * is_joint / is_joint.sum(axis=1, keepdims=True).clip(1)
+            self.named_share += (kind.share + kind.joint) * bool(
+                kind.words and 0 in sets
+            )
+        self._joint_offsets = np.log(joint, out=joint + _NEVER, where=joint > 0)
+        # A share moves a chi-square by twice its log, near enough about a usual one.
+        logs = np.log(shares, out=np.zeros(shares.shape), where=shares > 0)
+        self._usual = logs.sum(axis=1) / np.count_nonzero(shares, axis=1).clip(1)
+        self._offsets = np.where(shares > 0, 2 * (logs - self._usual[:, None]), _NEVER)
+        self.has_any = shares.max(axis=1) > 0
 
     def _chi_squares(self, sets: Index, dtype: str) -> Evaluator:
         """From sums (columns, sets, scores, draws), to be overwritten."""
@@ -152,7 +162,7 @@ class Evidence:
             rate = np.maximum(np.sign(z) * skew + heavy, _SKEWED / 3)
             excess = rate * np.abs(z)
             sums[odd] = ((1 + excess) * np.log1p(excess) - excess) * (2 / rate**2)
-            return sums[0] if len(sums) == 1 else sums.sum(axis=0)
+            return sums[0] if len(sums) == 1 else sums.mean(axis=0) * self._rank
 
         return evaluate
 
@@ -179,7 +189,7 @@ class Evidence:
 
     def _alone(self, squares: np.ndarray, sets: Index) -> np.ndarray:
         usual = self._usual[sets].reshape(-1, *(1,) * (squares.ndim - 1))
-        return log_tail(squares, len(self.null.weights)) + usual
+        return log_tail(squares, self._rank) + usual
 
     def largest(
         self, sets: Index, dtype: str, counted: np.ndarray | bool = True

@@ -4,7 +4,7 @@ They depend on X alone, and so does how much each is favoured.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -26,25 +26,26 @@ _PAIRS_PER_ROW = 2.2
 class Kind:
     """A way in which a column can differ."""
 
-    #: What the scores of this kind share of the level, where the kernels have 1.
+    #: What the scores of this kind share of the level, where one kernel has 1.
     share: float
     #: Words for a rise and for a fall; none if a finding is about no one column.
     words: tuple[str, str] | None = None
+    #: What their columns share, each for all of its scores together.
+    joint: float = 0.0
 
 
-LOCATION = Kind(0.30, ("higher", "lower"))
-VALUE = Kind(0.04, ("higher", "lower"))
-SPREAD = Kind(0.10, ("wider", "narrower"))
+# The shares were chosen for their power on the problems of benchmarks/power.py.
+LOCATION = Kind(1.2, ("higher", "lower"), joint=0.3)
+VALUE = Kind(0.12, ("higher", "lower"))
+SPREAD = Kind(0.3, ("wider", "narrower"))
 SKEW = Kind(0.0, ("more skewed to the right", "more skewed to the left"))
 TAILS = Kind(0.0, ("heavier tails", "lighter tails"))
-LEVEL = Kind(0.08, ("more of {value}", "less of {value}"))
-POINT_MASS = Kind(0.03, ("more of {value}", "less of {value}"))
-MISSING = Kind(0.06, ("more missing", "less missing"))
-PAIR = Kind(0.03, ("higher correlation with {other}", "lower correlation with {other}"))
-LINKED_PAIR = replace(PAIR, share=0.04)
-ALL_LOCATIONS, ALL_SPREADS, ALL_MISSING = Kind(0.10), Kind(0.05), Kind(0.02)
-#: The share of each column's scores taken together.
-JOINT_SHARE = 0.12
+LEVEL = Kind(0.3, ("more of {value}", "less of {value}"), joint=0.25)
+POINT_MASS = Kind(0.06, LEVEL.words)
+MISSING = Kind(0.15, ("more missing", "less missing"))
+PAIR = Kind(0.1, ("higher correlation with {other}", "lower correlation with {other}"))
+LINKED_PAIR = Kind(0.12, PAIR.words)
+ALL_LOCATIONS, ALL_SPREADS, ALL_MISSING = Kind(0.25), Kind(0.12), Kind(0.05)
 
 
 @dataclass(frozen=True)

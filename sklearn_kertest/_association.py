@@ -35,8 +35,8 @@ class KernelAssociationTest(BaseResponseTest):
     ----------
     kernel : kernel, "precomputed" or None, default=None
         A kernel of :mod:`sklearn_kertest.kernels` or of scikit-learn, which sees the
-        columns as given. None is a Gaussian kernel of median length scale, on columns
-        divided by their standard deviation.
+        columns as given. None is a Gaussian kernel of median length scale on robustly
+        scaled columns, which may be categories or dates and may have missing values.
     regularization : float, default=None
         γ in ``K − K(nγI + K)⁻¹K``, where K is centred and scaled to trace n. A smaller
         γ gives weak directions more weight. Above 10,000 rows it needs `n_components`.

@@ -40,8 +40,8 @@ class MMDTwoSample(BaseResponseTest):
     ----------
     kernel : kernel, "precomputed" or None, default=None
         A kernel of :mod:`sklearn_kertest.kernels` or of scikit-learn, which sees the
-        columns as given. None is a Gaussian kernel of median length scale, on columns
-        divided by their pooled standard deviation.
+        columns as given. None is a Gaussian kernel of median length scale on robustly
+        scaled columns, which may be categories or dates and may have missing values.
     regularization : float, default=None
         As in :class:`KernelAssociationTest`.
     method : {"auto", "permutation", "pearson3"}, default="auto"

@@ -13,6 +13,7 @@ from sklearn.feature_selection import SelectKBest
 from sklearn.gaussian_process.kernels import RBF, Matern, RationalQuadratic
 from sklearn.mixture import GaussianMixture
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from sklearn_kertest import (
     FeatureSetScan,
@@ -27,6 +28,25 @@ from sklearn_kertest import (
 )
 
 A, M, K, S = KernelAssociationTest, MMDTwoSample, KSDGoodnessOfFit, KernelSearchCV
+
+
+def two_sample_grid(n):
+    """The default of version 0.1."""
+    rows = [
+        (kernels.Gaussian, 2.0, [0.003, 0.03]),
+        (kernels.NormGaussian, 0.5, [0.03, None]),
+        (kernels.Laplacian, 0.5, [0.003, 0.03]),
+        (kernels.Laplacian, 0.25, [None]),
+        (kernels.Gaussian, 0.0625, [None]),
+    ]
+    return [
+        {
+            "kernel": [kind(factor=factor, transform=StandardScaler())],
+            "regularization": values,
+            "n_components": [200 if n > 1000 and values[0] else None],
+        }
+        for kind, factor, values in rows
+    ]
 
 
 def cases(n):
@@ -84,7 +104,7 @@ def cases(n):
         "KSD, frequencies": (K(n_components=20), (X,), {}),
         "KSD, family": (K(GaussianMixture(), n_resamples=19), (X,), {}),
         "search, association": (S(A()), (X, y), {"covariates": Z}),
-        "search, two samples": (S(M()), (X, groups), {}),
+        "search, two samples": (S(M(), two_sample_grid(n)), (X, groups), {}),
         "search, clusters": (S(A()), (X, y), {"clusters": unequal}),
         "search, KSD": (S(K()), (X,), {}),
         "scan": (FeatureSetScan(A(), sets), (X, y), {}),
@@ -94,7 +114,11 @@ def cases(n):
             (X, y),
             {},
         ),
-        "scan of searches": (FeatureSetScan(S(M()), sets), (X, groups), {}),
+        "scan of searches": (
+            FeatureSetScan(S(M(), two_sample_grid(n)), sets),
+            (X, groups),
+            {},
+        ),
     }
     if n > 1000:
         return found

@@ -233,6 +233,16 @@ def test_a_small_pvalue_against_the_hypergeometric(rng):
     )
 
 
+def test_a_small_pvalue_among_many_columns_against_plain_resampling(rng):
+    X, y = rng.normal(size=(60, 150)), np.arange(60) % 2
+    X[:, 77] = X[:, 77] / 2 + 0.9 * y
+    found = search(n_resamples=299).fit(X, y)
+    long_run = MMDTwoSample(method="permutation", n_resamples=300_000)
+    expected = KernelSearchCV(long_run, random_state=0).fit(X, y).pvalue_
+    assert found.pvalue_method_ == "splitting" and expected > 1e-5
+    assert 0.4 < found.pvalue_ / expected < 5
+
+
 @each("name", ["a rare class", "covariates", "logistic", "clusters"])
 def test_level(name):
     found = []

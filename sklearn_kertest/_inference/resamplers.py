@@ -85,7 +85,9 @@ class Maximum(Resampler):
 
     def tail(self, sets: np.ndarray, rough: bool) -> np.ndarray:
         effort = ROUGH if rough else PRECISE
-        return tail_by_splitting(self.statistic, sets, self.observed, effort, self.seed)
+        return tail_by_splitting(
+            self.statistic.for_tail(), sets, self.observed, effort, self.seed
+        )
 
 
 class Choice(Maximum):

@@ -278,6 +278,10 @@ class Statistic:
         by_row = draws if self.binned is None else self.binned.by_row(draws)
         return self.null.weights_at(by_row, "float64")
 
+    def for_tail(self) -> "Statistic":
+        """One with the same far tail, which may be quicker to evaluate."""
+        return self
+
     def ties(self, dtype: str) -> Ties:
         if self.binned and any(isinstance(p.form.storage, Tiled) for p in self.parts):
             dtype = "float32"

@@ -23,9 +23,10 @@ _ASSOCIATION: _Table = [
 ]
 _TWO_SAMPLE: _Table = [
     (Gaussian, 2.0, [0.003, 0.03]),
-    (NormGaussian, 0.5, [0.03, None]),
-    (Laplacian, 0.5, [0.003, 0.03]),
-    (Laplacian, 0.25, [None]),
+    (NormGaussian, 0.5, [None]),
+    (Laplacian, 0.5, [0.003]),
+    (Gaussian, 0.25, [0.003]),
+    (Gaussian, 0.125, [None]),
     (Gaussian, 0.0625, [None]),
 ]
 # For a kernel that the user has named.

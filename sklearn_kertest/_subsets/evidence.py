@@ -5,7 +5,7 @@ evidence gives the p-value, whatever the scale is.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -17,7 +17,7 @@ from .._engine.storage import Evaluator, times_draws
 from .._inference.tables import BinnedNull
 from .._nulls.schemes import Null
 from .._nulls.units import Units
-from .scores import NO_COLUMN, Kind, Scores
+from .scores import NO_COLUMN, POLYNOMIALS, Kind, Scores
 
 # A sum that is less skewed than this has a normal tail, as far as it matters.
 _SKEWED = 0.06
@@ -61,7 +61,7 @@ class Evidence:
     def __init__(
         self, parts: list[Scores], units: Units, null: Null, n_sets: int
     ) -> None:
-        self.null = null
+        self.null, self._parts, self._units = null, parts, units
         # The residuals of k classes add up to nothing, and so have a rank of k − 1.
         self._rank = max(
             1, int(np.linalg.matrix_rank(null.weights @ null.weights.T, rtol=1e-9))
@@ -90,6 +90,20 @@ class Evidence:
                 self._store(scores.values[some], units, (at[0][some], at[1][some]))
         members.kind[~self._precision.any(axis=0)] = -1
         self._share_out()
+
+    def thinned(self, steps: np.ndarray, starts: np.ndarray) -> "Evidence":
+        """With the polynomials of only every so-manieth column of each set.
+
+        Those that are left take over the shares, so the far tail stays as it is.
+        """
+        parts = []
+        for scores in self._parts:
+            if any(scores.kind is kind for kind in POLYNOMIALS):
+                kept = (scores.first - starts[scores.sets]) % steps[scores.sets] == 0
+                names = "values", "sets", "first"
+                scores = replace(scores, **{n: getattr(scores, n)[kept] for n in names})
+            parts.append(scores)
+        return Evidence(parts, self._units, self.null, len(steps))
 
     def _store(
         self, values: np.ndarray, units: Units, at: tuple[np.ndarray, np.ndarray]

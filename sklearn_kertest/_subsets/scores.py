@@ -18,8 +18,6 @@ NO_COLUMN = -1
 # Columns beyond this many cells in all are left out, and so are pairs beyond theirs.
 _MOST_CELLS, _MOST_PAIR_CELLS = 2**26, 2**24
 _MOST_LEVELS, _MOST_PAIRED = 255, 512
-# A pair costs 2/n of a kernel in each resample.
-_PAIRS_PER_ROW = 2.2
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,7 @@ VALUE = Kind(0.12, ("higher", "lower"))
 SPREAD = Kind(0.3, ("wider", "narrower"))
 SKEW = Kind(0.0, ("more skewed to the right", "more skewed to the left"))
 TAILS = Kind(0.0, ("heavier tails", "lighter tails"))
+POLYNOMIALS = LOCATION, SPREAD, SKEW, TAILS
 LEVEL = Kind(0.3, ("more of {value}", "less of {value}"), joint=0.25)
 POINT_MASS = Kind(0.06, LEVEL.words)
 MISSING = Kind(0.15, ("more missing", "less missing"))
@@ -151,7 +150,7 @@ def _number_scores(
     ranks = np.log((ranks + 0.05) / (1.05 - ranks))
 
     polynomials = _polynomials(ranks, known)
-    for kind, values in zip((LOCATION, SPREAD, SKEW, TAILS), polynomials, strict=True):
+    for kind, values in zip(POLYNOMIALS, polynomials, strict=True):
         varies = values.any(axis=1)
         values = values[varies].astype(np.float32)
         yield Scores(kind, values, sets[varies], places[varies], freedom=1.0)
@@ -206,8 +205,9 @@ def summed(parts: list[Scores], kind: Kind, features: Features) -> Scores:
     return Scores(kind, sums[sets].astype(np.float32), sets)
 
 
-def _most_pairs(n_rows: int) -> float:
-    return min(_PAIRS_PER_ROW * min(n_rows, DENSE_ROWS), _MOST_PAIR_CELLS // n_rows)
+def _most_pairs(n_rows: int) -> int:
+    # In each resample, n pairs cost about as much as one kernel.
+    return min(n_rows, DENSE_ROWS, _MOST_PAIR_CELLS // n_rows)
 
 
 def affords_pairs(widths: np.ndarray, n_rows: int) -> np.ndarray:
@@ -233,7 +233,7 @@ def _pair_scores(locations: list[Scores], features: Features) -> Iterator[Scores
     # A correlation that one group has shows among all rows too.
     sizes = np.abs(correlations)
     ranked = -np.sort(-sizes.reshape(len(sizes), -1))
-    strongest = ranked[np.arange(len(sizes)), widths.clip(max=int(_most_pairs(n) // 4))]
+    strongest = ranked[np.arange(len(sizes)), widths.clip(max=_most_pairs(n) // 2)]
     by_chance = np.sqrt(2 * np.log(widths**2 / 4 + 10) / n)
     is_linked = (sizes > np.maximum(strongest, by_chance)[:, None, None]) & (
         sizes < 0.999

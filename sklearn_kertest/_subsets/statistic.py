@@ -1,6 +1,7 @@
 """The kernels of a search, with the strongest subset of columns as one more."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,8 @@ from .evidence import Evidence
 
 # How far rounding can move the subsets' SNR. Their scores are held in float32.
 _ROUNDING = {"float32": 2e-3, "float64": 2e-5}
+# So many columns stand in for all in the far tail, where their chances add up.
+_TAIL_COLUMNS = 24
 
 
 class WithSubsets(Statistic):
@@ -38,6 +41,11 @@ class WithSubsets(Statistic):
             np.where(self.deviation > 0, df, 1e4).min(axis=1, keepdims=True).clip(1)
         )
         self.degrees_of_freedom = np.hstack([df, self._df])
+        # Among few columns, the kernels see most of what a subset would.
+        self._widths = widths = (
+            evidence.members.first.max(axis=1, keepdims=True).clip(0) + 1
+        )
+        self._weight = 2 * np.log(widths / (widths + 2.5))
         largest, self.places = evidence.strongest()
         snr = self._as_kernel(largest[:, None], ALL)
         self.snr, self.observed = (
@@ -47,7 +55,7 @@ class WithSubsets(Statistic):
 
     def _as_kernel(self, evidence: np.ndarray, sets: Index) -> np.ndarray:
         """A standardised chi-square's quantile, by Wilson and Hilferty's cube."""
-        z = special.ndtri_exp(-np.exp(-evidence.astype(float).clip(-5, 700)))
+        z = special.ndtri_exp(-np.exp(-(evidence + self._weight[sets]).clip(-6, 700)))
         step = np.sqrt(2 / (9 * self._df[sets]))
         return ((1 + step * (z - step)) ** 3 - 1) / (3 * step)
 
@@ -86,6 +94,15 @@ class WithSubsets(Statistic):
     ) -> Evaluator:
         kernels = super()._snr_at_states(sets, dtype, less)
         return self._beside(kernels, self.sums_at(sets, dtype), sets, dtype, less)
+
+    def for_tail(self) -> "WithSubsets":
+        steps = -(-self._widths[:, 0] // _TAIL_COLUMNS)
+        if steps.max() == 1:
+            return self
+        thinned = copy(self)
+        vars(thinned).pop("sums_at", None)
+        thinned.evidence = self.evidence.thinned(steps, self.places[:, 0].clip(0))
+        return thinned
 
     def ties(self, dtype: str) -> Ties:
         ties = super().ties(dtype)

@@ -10,7 +10,7 @@ from ._data.features import Features, read_features
 from ._data.frames import Frame
 from ._data.tables import Schema
 from ._inference.problem import Problem
-from ._matrices import KernelLike, unit_scaler
+from ._matrices import KernelLike
 from ._nulls.choice import FitTarget, Settings, choose_design
 from ._nulls.design import Design
 from ._nulls.units import check_enough
@@ -18,6 +18,7 @@ from ._stein.bounds import Bounds, read_bounds
 from ._stein.families import Distribution, is_family, simulate_member
 from ._stein.matrices import stein_matrix, stein_scores
 from ._stein.targets import describe_target, read_gradients
+from ._stein.whitening import Whitener
 from ._validation import Seed
 from .distributions import Measure
 from .kernels import IMQ
@@ -57,8 +58,8 @@ class KSDGoodnessOfFit(BaseKernelTest):
     kernel : kernel, default=None
         `Gaussian`, `IMQ` or another `RadialKernel`, with any linear transform; or
         scikit-learn's `RBF` or `RationalQuadratic`. None is `IMQ` of median length
-        scale, on columns divided by their standard deviation, or in L² under a measure
-        on curves.
+        scale, on columns divided by their standard deviation and freed of the target's
+        correlations, or in L² under a measure on curves.
     bounds : "auto" or array-like of shape (2,) or (n_features, 2), default="auto"
         Where the target ends or is truncated: a (lower, upper) pair for all columns, or
         one for each, with None or infinity for an open end. The kernel sees a bounded
@@ -249,7 +250,7 @@ class KSDGoodnessOfFit(BaseKernelTest):
 
     def _default_kernel(self) -> IMQ:
         on_curves = isinstance(self.distribution, Measure)
-        return IMQ(transform=None if on_curves else unit_scaler())
+        return IMQ(transform=None if on_curves else Whitener(with_mean=False))
 
     def _as_rows(self, X: Frame, metadata: Metadata) -> tuple[Frame, Metadata]:
         X, gradients, chains = flatten_chains(X, metadata.get("gradients"))

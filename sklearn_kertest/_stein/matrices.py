@@ -1,13 +1,16 @@
 """Resolving a kernel and a target into the Stein matrix."""
 
 from collections.abc import Callable
+from copy import copy
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.gaussian_process.kernels import RBF, RationalQuadratic
 
 from .._data.features import as_matrix
 from .._engine.arrays import Array, on_host, take, to_device, to_host
+from .._engine.caching import cached_property
 from .._engine.cores import parallel_blas
 from .._engine.gram import Block, Clusters
 from .._engine.points import make_points
@@ -21,6 +24,7 @@ from .._matrices import (
     Mapped,
     ResolvedKernel,
     is_formula,
+    unit_scaler,
 )
 from .._nulls.design import Design
 from .._subsets.scores import Scores
@@ -30,6 +34,7 @@ from .bounds import Bounds
 from .families import Distribution
 from .identities import identity_scores
 from .targets import Target, evaluate_target
+from .whitening import Coupling, Whitener
 
 
 def stein_matrix(
@@ -76,7 +81,7 @@ def stein_scores(
 ) -> list[Scores]:
     """What the subsets of a search look at."""
     stein = _resolver(distribution, gradients, bounds, resolver, problem.design)
-    return identity_scores(stein.target, problem.design.units)
+    return identity_scores(stein.target, stein.coupling, problem.design.units)
 
 
 def _resolver(
@@ -89,7 +94,7 @@ def _resolver(
     def evaluate() -> _SteinResolver:
         given = None if gradients is None else take(gradients, design.units.all_rows())
         target = evaluate_target(distribution, resolver.features, given, bounds, design)
-        return _SteinResolver(target, resolver.whole)
+        return _SteinResolver(target, resolver.whole, design.units.count)
 
     return resolver.whole.once(resolver, evaluate)
 
@@ -109,18 +114,34 @@ def _check_derivatives(f: RadialKernel) -> None:
 class _SteinResolver:
     """Resolves kernels for one target, sharing the geometry of each transform."""
 
-    def __init__(self, target: Target, whole: Block) -> None:
-        self.target = target
+    def __init__(self, target: Target, whole: Block, n_units: int) -> None:
+        self.target, self.n_units = target, n_units
         is_measure = isinstance(target.distribution, Measure)
         self.measure = target.distribution if is_measure else None
         self.resolver = KernelResolver(target.features, whole, self.measure)
         self._known: dict[Mapped, SteinGeometry] = {}
+
+    @cached_property
+    def coupling(self) -> Coupling:
+        return Coupling(self.target)
+
+    @cached_property
+    def _whitening(self) -> BaseEstimator:
+        """What the default kernel's transform comes to for this target."""
+        n, width = self.target.negative_score.shape
+        if self.measure is not None or not 1 < width < n:
+            return unit_scaler()
+        with parallel_blas(self.target.features.is_large), on_host():
+            whitener = self.coupling.whitener(self.n_units)
+        return unit_scaler() if whitener is None else FrozenEstimator(whitener)
 
     def prepare(
         self, kernel: KernelLike
     ) -> tuple[Mapped, RadialKernel, float, Callable[[], KernelLike]]:
         """The mapped rows, the profile, the length scale and the resolved kernel."""
         if is_formula(kernel) and isinstance(kernel, RadialKernel):
+            if isinstance(kernel.transform, Whitener):
+                kernel = copy(kernel).set_params(transform=self._whitening)
             mapped, lengths, resolved = self.resolver.prepare(kernel)
             # A kernel that changes the rows itself has derivatives of another form.
             if mapped is self.resolver.transformed(kernel.transform):
@@ -155,6 +176,11 @@ class _SteinResolver:
         if self.measure is None and mapped.scale is not None:
             # A change of units, in which the gradients scale the other way.
             return SteinGeometry(mapped.points, s * to_device(mapped.scale, s), None)
+        whitener = getattr(mapped.frozen(), "estimator", None)
+        if isinstance(whitener, Whitener) and whitener.matrix_ is not None:
+            # So is this a change of coordinates.
+            inverse = whitener.scale_[:, None] * np.linalg.inv(whitener.matrix_)
+            return SteinGeometry(mapped.points, s @ to_device(inverse, s), None)
         matrix = self._matrix(mapped)
         if self.measure is None:
             return SteinGeometry(mapped.points, s, matrix)

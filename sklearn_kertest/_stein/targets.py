@@ -32,12 +32,15 @@ class Target:
         The distribution, fitted and frozen if it was a family.
     bounds : Bounds
         Where they are finite, the rows and the score are on an unconstrained scale.
+    was_fitted : bool
+        Whether it was a family.
     """
 
     features: Features
     negative_score: Array
     distribution: Distribution
     bounds: Bounds
+    was_fitted: bool
 
 
 def evaluate_target(
@@ -88,7 +91,7 @@ def evaluate_target(
             rows[:, columns], pull[:, columns], limits[columns]
         )
         X, pull = to_device(rows, X), to_device(pull, X)
-    return Target(features.with_matrix(X), pull, distribution, bounds)
+    return Target(features.with_matrix(X), pull, distribution, bounds, was_fitted)
 
 
 def _pull(distribution: Distribution, features: Features) -> np.ndarray:

@@ -3,6 +3,8 @@
 Rates are at level 0.05, from 199 permutations.
 """
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from common import SHARED, has_shared, main, margin, rate, repeat, row
@@ -98,6 +100,8 @@ def higher_order():
     pairs = ".06 .07", ".28 .47", ".88 .97", "1 1", "1 1"
     published = {d: pair.replace(" ", " - - - ") for d, pair in enumerate(pairs)}
     power_table(make_reconstructed, range(5), 200, published)
+    print("The groups' noise differs even at δ = 0. With equal noise:")
+    power_table(partial(make_reconstructed, noise=0.1), [0], 400, {})
 
 
 def identifier_pvalues(rng, n_shifted, shift):
@@ -106,13 +110,15 @@ def identifier_pvalues(rng, n_shifted, shift):
         [-1, 1], n_shifted
     )
     X *= rng.lognormal(size=100)
-    named = pd.DataFrame(X, columns=np.sort(rng.choice(10**5, 100, replace=False)))
-    return [KernelSearchCV(mmd(rng)).fit(table, y).pvalue_ for table in (X, named)]
+    names = np.sort(rng.choice(10**5, 100, replace=False)), np.arange(1, 101)
+    tables = X, *(pd.DataFrame(X, columns=columns) for columns in names)
+    search = KernelSearchCV(mmd(int(rng.integers(2**31))))
+    return [search.fit(table, y).pvalue_ for table in tables]
 
 
 def identifiers():
     """The default search on a table whose column names happen to be sorted numbers."""
-    row("30 rows a group, 100 columns", "no names", "numbers")
+    row("30 rows a group, 100 columns", "no names", "scattered", "1 to 100")
     for n_shifted, shift in (2, 0.9), (100, 0.15):
         found = repeat(identifier_pvalues, 200, n_shifted, shift)
         row(f"{n_shifted} columns shift by {shift}", *rate(found))
@@ -124,20 +130,22 @@ def density_pvalues(rng):
         30, delta=0, n_observed=(4, 30), noise=0.1, random_state=rng
     )
     filled = GPReconstruction().fit_transform(X)
+    default = KernelSearchCV(make_pipeline(GPReconstruction(), mmd(rng)))
     return [
         mmd(rng, reconstructing_kernel()).fit(X, y).pvalue_,
         reconstructing_search(mmd(rng)).fit(X, y).pvalue_,
         mmd(rng, Gaussian(transform=L2())).fit(filled, y).pvalue_,
         search(mmd(rng)).fit(filled, y).pvalue_,
+        default.fit(X[..., None], y).pvalue_,
     ]
 
 
 def densities():
     """Level with 30 curves of 4 points against 30 of 30 points, with equal noise."""
     found = repeat(density_pvalues, 600)
-    row("", "ID", "search", "2 s.e.")
-    row("reconstructed by the test", *rate(found)[:2], margin(0.05, len(found)))
-    row("reconstructed beforehand (not valid)", *rate(found)[2:])
+    row("", "ID", "search", "default", "2 s.e.")
+    row("reconstructed by the test", *rate(found)[[0, 1, 4]], margin(0.05, len(found)))
+    row("reconstructed beforehand (not valid)", *rate(found)[2:4])
 
 
 def read(name):

@@ -232,11 +232,19 @@ def test_default_search_goes_by_what_the_test_sees(values):
     assert "TableScaler" in repr(scan.fit(frame, y).results_["param_kernel"][0])
 
 
-def test_sorted_identifiers_keep_the_candidates_of_a_table(rng):
-    X = rng.normal(size=(40, 30))
-    frame = pd.DataFrame(X, columns=np.sort(rng.choice(10**5, 30, replace=False)))
-    plain, named = (KernelSearchCV(mmd()).fit(d, y).cv_results_ for d in (X, frame))
-    assert named["params"][:-2] == plain["params"][:-1]
+def test_sorted_identifiers_are_a_table_unless_neighbours_agree(rng):
+    X, names = rng.normal(size=(40, 30)), np.sort(rng.choice(10**5, 30, replace=False))
+    X[:, 7] += 3 * y
+    search = KernelSearchCV(mmd())
+    plain = search.fit(X, y).cv_results_["params"][:-1]
+    search.fit(pd.DataFrame(X, columns=names), y)
+    assert search.cv_results_["params"][:-1] == plain
+    assert "Along the grid" not in search.summary()
+    assert f"{names[7]}: higher" in search.summary()
+    search.fit(pd.DataFrame(X, columns=range(1, 31)), y)
+    assert search.cv_results_["params"][:-2] == plain
+    assert CosineExponential in maps(search)
+    assert Derivative in maps(search.fit(pd.DataFrame(X.cumsum(1), columns=names), y))
 
 
 def test_categories_under_years_are_a_table(rng):

@@ -3,7 +3,8 @@
 import numpy as np
 
 from .._base import BaseKernelTest
-from .._data.features import Features
+from .._data.features import Features, is_finite
+from .._data.grid import grid_from_names
 from .._data.layout import Layout
 from .._data.scaling import TableScaler
 from .._engine.arrays import to_host
@@ -38,7 +39,7 @@ def curve_grid(
             ],
         )
     else:
-        # Curves drowned in noise, or a table whose names happen to be sorted numbers.
+        # Curves drowned in noise, or a table whose columns are numbered.
         grid, rows = default_grid(test, n_rows, regularise), [(smoothed, [0.03])]
     low_rank = {name: [value] for name, value in subset_params(test, n_rows).items()}
     for kernel, values in rows:
@@ -46,6 +47,19 @@ def curve_grid(
         shared = {} if values == [None] else low_rank
         grid.append({**shared, "kernel": [kernel], "regularization": values})
     return grid
+
+
+def are_on_grid(features: Features) -> bool:
+    """Whether the columns are points of curves, and not identifiers in sorted order."""
+    if not features.are_curves:
+        return False
+    names = np.unique(np.asarray(grid_from_names(features.labels)))
+    steps = np.diff(names)
+    # Days of visits may look like identifiers too, but their values do not.
+    is_suspect = np.all(names % 1 == 0) and steps.std() > steps.mean() / 2
+    if not is_suspect or not is_finite(features.dense_matrix()):
+        return True
+    return _neighbours_agree(features)
 
 
 def _neighbours_agree(curves: Features) -> bool:

@@ -46,7 +46,7 @@ from .._subsets.changes import direction
 from .._validation import Seed, check_number, check_option, draw_seed
 from ..metrics import _Scorer
 from .calibration import Calibrated, Calibration
-from .curve_grid import curve_grid
+from .curve_grid import are_on_grid, curve_grid
 from .data import SearchData
 from .default_grid import default_grid, subset_params
 from .grid import ParamGrid, SearchGrid, parameter_columns
@@ -275,6 +275,7 @@ class KernelSearchCV(MetaEstimatorMixin, ShowsVerdict):
             features, problem, known, self.pvalue_, alpha
         )
         self._direction = direction(problem.design)
+        self._on_grid = are_on_grid(features)
 
     def _record(
         self,
@@ -396,7 +397,7 @@ def _chooses_maps(
         is_open
         and is_blind
         and isinstance(test, BaseResponseTest)
-        and data.first.are_curves
+        and are_on_grid(data.first)
     )
 
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from .. import _summary
 from .._base import report
-from .._data.grid import is_grid
 from .._data.layout import Layout
 from .._routing import split_pipeline
 
@@ -26,7 +25,7 @@ def search_summary(search: "KernelSearchCV") -> str:
     title, rows = report(test)
     parts = [_summary.fields(f"{title}, with kernel search", [("Search", how), *rows])]
     if search.reject_ and hasattr(search, "feature_results_"):
-        parts.append(_columns(search.feature_results_, search._direction, test.alpha))
+        parts.append(_columns(search, test.alpha))
     table = [
         [
             _summary.describe_params(results["params"][i]),
@@ -39,13 +38,14 @@ def search_summary(search: "KernelSearchCV") -> str:
     return "\n\n".join(parts)
 
 
-def _columns(results: dict[str, np.ndarray], direction: str, alpha: float) -> str:
+def _columns(search: "KernelSearchCV", alpha: float) -> str:
+    results, direction = search.feature_results_, search._direction
     names, pvalues, effects = (
         results[k] for k in ("name", "pvalue_adjusted", "effect")
     )
     if not np.any(pvalues <= alpha):
         return "  No single column stands out."
-    if is_grid(names):
+    if search._on_grid:
         layout, title = Layout.of(names, len(names)), "Along the grid"
         found = [
             (layout.describe(channel, run), layout.columns[channel, run])

@@ -39,6 +39,9 @@ class FeatureDisplay(Display):
         The family-wise level at which a column is marked.
     direction : str, default=None
         What "higher" compares, such as "in 'b' than in 'a'".
+    on_grid : bool, default=None
+        Whether the names are a grid to draw along. None is whether they are numbers or
+        times in order.
 
     Attributes
     ----------
@@ -69,10 +72,12 @@ class FeatureDisplay(Display):
         results: Mapping[str, Any],
         alpha: float = 0.05,
         direction: str | None = None,
+        on_grid: bool | None = None,
     ) -> None:
         self.results = results
         self.alpha = alpha
         self.direction = direction
+        self.on_grid = on_grid
 
     def plot(self, ax: Axes | None = None, *, n_features: int = 10) -> FeatureDisplay:
         """Draw the display.
@@ -97,7 +102,7 @@ class FeatureDisplay(Display):
         self.artists_: list[Any] = []
         self.spans_: list[Any] = []
         title = f"Effect, {self.direction}" if self.direction else "Effect"
-        if is_grid(names):
+        if is_grid(names) if self.on_grid is None else self.on_grid:
             entries = self._draw_curves(
                 results, Layout.of(names, len(names)), n_features
             )
@@ -196,4 +201,5 @@ class FeatureDisplay(Display):
             results=search.feature_results_,
             alpha=split_pipeline(search.best_estimator_)[1].alpha,
             direction=search._direction,
+            on_grid=search._on_grid,
         ).plot(ax, n_features=n_features)

@@ -28,7 +28,7 @@ from ._engine.seeds import Stream, generator
 from ._engine.spectral import nystroem
 from ._validation import same_value, weights_by_column
 from .distributions import Measure
-from .kernels import Gaussian, Linear, _BaseKernel, _ScaledKernel
+from .kernels import Gaussian, Linear, _BaseKernel, _NarrowGaussian, _ScaledKernel
 
 if TYPE_CHECKING:
     from ._inference.problem import Problem
@@ -172,13 +172,13 @@ class KernelResolver:
         if points is not mapped.points:
             mapped = replace(mapped, points=points)
 
-        def median(metric: str) -> np.ndarray:
+        def typical(metric: str) -> np.ndarray:
             return whole.once(
                 (points, metric),
-                lambda: points.median_distance(metric, whole.pairs(points)),
+                lambda: points.typical_distances(metric, whole.pairs(points)),
             )
 
-        length_scale = kernel._length_scale(points, median)
+        length_scale = kernel._length_scale(points, typical)
 
         def resolved() -> Kernel:
             params = kernel.get_params(deep=False)
@@ -214,7 +214,7 @@ class KernelResolver:
             scale = points.n_features[:, None, None] ** -0.5
             factor = cache(lambda: Factor.centring(to_host(points.dense()) * scale))
             gram = Gram(n, gram.block, factor, width)
-        elif type(kernel) is Gaussian and points.are_single_columns:
+        elif type(kernel) in (Gaussian, _NarrowGaussian) and points.are_single_columns:
             rates = length_scale[:, None] ** -2
             features = exact_factor(
                 points.centred,

@@ -61,7 +61,8 @@ __all__ = [
 ]
 
 _Transform: TypeAlias = BaseEstimator | None
-_Median = Callable[[str], np.ndarray] | None
+#: For a metric, each set's median distance and its first percentile.
+_Typical = Callable[[str], np.ndarray] | None
 _NOT_FROZEN = (
     "depends on the rows that its transform is fitted to: fit the transform to the "
     "training rows and wrap it in FrozenEstimator, or move it into a Pipeline."
@@ -86,7 +87,7 @@ class _BaseKernel(Kernel):
         """Check or weight the rows; `columns` says where in X each set came from."""
         return points
 
-    def _length_scale(self, points: Points, median: _Median = None) -> np.ndarray:
+    def _length_scale(self, points: Points, typical: _Typical = None) -> np.ndarray:
         return np.ones(1)
 
     def __call__(
@@ -214,7 +215,7 @@ class _BaseKernel(Kernel):
             for name, value in self.get_params(deep=False).items()
             if not same_value(value, defaults[name].default)
         )
-        return f"{type(self).__name__}({', '.join(shown)})"
+        return f"{type(self).__name__.lstrip('_')}({', '.join(shown)})"
 
 
 class _ScaledKernel(_BaseKernel):
@@ -247,18 +248,18 @@ class _ScaledKernel(_BaseKernel):
         if not (isinstance(self.length_scale, str) and self.length_scale in rules):
             check_number(self.length_scale, "length_scale", '"median", "dimension" or ')
 
-    def _length_scale(self, points: Points, median: _Median = None) -> np.ndarray:
+    def _length_scale(self, points: Points, typical: _Typical = None) -> np.ndarray:
         if self.length_scale == "dimension":
             return self.factor * np.sqrt(points.n_features / 2)
         if self.length_scale != "median":
             return self.factor * np.array([self.length_scale], dtype=float)
-        if median is None:
+        if typical is None:
             raise ValueError(
                 f'{self!r} has length_scale="median", which a test resolves when it '
                 "is fitted. To call the kernel, give length_scale a number, or use "
                 "the fitted test's kernel_."
             )
-        return self.factor * median(self._metric)
+        return self.factor * typical(self._metric)[0]
 
 
 class RadialKernel(_ScaledKernel):
@@ -333,6 +334,19 @@ class Gaussian(RadialKernel):
         self, shape: tuple[int, int], rng: np.random.Generator
     ) -> np.ndarray:
         return rng.standard_normal(shape)
+
+
+class _NarrowGaussian(Gaussian):
+    """A `Gaussian` that is never so narrow that a few close pairs carry it.
+
+    In many columns that would give it a heavy tail, for which a whole search would pay.
+    """
+
+    def _length_scale(self, points: Points, typical: _Typical = None) -> np.ndarray:
+        length_scale = super()._length_scale(points, typical)
+        if self.length_scale != "median" or typical is None:
+            return length_scale
+        return np.maximum(length_scale, 0.45 * typical(self._metric)[1])
 
 
 class NormGaussian(Gaussian):

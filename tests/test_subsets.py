@@ -221,8 +221,18 @@ def test_rare_categories_do_not_drown_a_shift():
     assert np.mean(found) >= 0.75
 
 
+def test_narrow_kernels_do_not_cost_a_small_group_its_power(rng):
+    """Carried by the closest pair of rows, they would have a far heavier tail."""
+    X, y = rng.normal(size=(200, 30)), np.arange(200) % 8 == 0
+    test = MMDTwoSample(method="permutation", n_resamples=2000)
+    fitted = KernelSearchCV(test, subsets=False, random_state=0).fit(X, y)
+    best = fitted.best_estimator_
+    largest = best.null_distribution_ * best.snr_ / best.statistic_
+    assert np.quantile(largest, 0.98) < 3.2
+
+
 def test_a_small_pvalue_against_the_hypergeometric(rng):
-    """With few other columns, the search pays no more than some hundredfold."""
+    """A point mass has a hundredth of the level, and its tail is overstated."""
     X, y = rng.normal(size=(200, 8)), np.arange(200) % 2
     X[1:50:2, 0] = 0
     truth = 2 * stats.hypergeom.sf(24, 200, 25, 100)

@@ -55,11 +55,11 @@ def sign_skewness(form: Form, sets: np.ndarray, weights: np.ndarray) -> np.ndarr
 
 
 def cubic_sums(
-    form: Form, sets: np.ndarray, weights: np.ndarray | None = None
+    form: Form, sets: np.ndarray, weights: np.ndarray | None = None, size: int = 0
 ) -> np.ndarray:
     """``ΣB_ij³`` and ``tr B³`` over ``‖B‖³``, where B is A or ``A ∘ ZZ'``."""
     # Third moments cost n³, so they are exact only for one matrix that is kept whole.
-    size = max(128, int(DENSE_ROWS / math.sqrt(form.norm.shape[1])))
+    size = size or max(128, int(DENSE_ROWS / math.sqrt(form.norm.shape[1])))
     found = []
     for matrices, multiplicity in _submatrices(form, sets, size, weights):
         # Each sampled row stands for `multiplicity` rows in every sum over rows.

@@ -172,26 +172,29 @@ class Points:
         direction = to_device(np.cos(np.arange(values.shape[1])), values)
         return Points(take(values, evenly_spaced(values @ direction, size))[None, ...])
 
-    def median_distance(self, metric: str, pairs: "Pairs | None" = None) -> np.ndarray:
+    def median_distance(self, metric: str) -> np.ndarray:
         """The median of each set's non-zero distances, or 1 if it has none."""
+        return self.typical_distances(metric)[0]
+
+    def typical_distances(
+        self, metric: str, pairs: "Pairs | None" = None
+    ) -> np.ndarray:
+        """The median; and the first percentile, which on a line is taken as 0."""
         if self.n_rows > _EXACT_MEDIAN_ROWS:
-            return np.concatenate(
-                [
-                    self._subsample(which, _MEDIAN_SUBSAMPLE).median_distance(metric)
-                    for which in range(len(self.n_features))
-                ]
-            )
+            sets = range(len(self.n_features))
+            samples = (self._subsample(which, _MEDIAN_SUBSAMPLE) for which in sets)
+            return np.hstack([sample.typical_distances(metric) for sample in samples])
         if not self.are_single_columns:
-            return self._median_of_pairs(metric, pairs or Pairs(self, ALL, ALL))
+            return self._among_pairs(metric, pairs or Pairs(self, ALL, ALL))
         zeros = np.sqrt(_ROUNDING * _typical(self.centred_norms))
-        medians = []
-        for own, zero in zip(self.centred, zeros, strict=True):
-            found = None if own[:, 1:].any() else median_gap(own[:, 0], zero)
-            if found is None:
+        found = np.zeros((2, len(zeros)))
+        for which, own in enumerate(self.centred):
+            median = None if own[:, 1:].any() else median_gap(own[:, 0], zeros[which])
+            if median is None:
                 points = Points(own[None])
-                found = points._median_of_pairs(metric, Pairs(points, ALL, ALL))[0]
-            medians.append(found)
-        return np.array(medians)
+                median = points._among_pairs(metric, Pairs(points, ALL, ALL))[0, 0]
+            found[0, which] = median
+        return found
 
     @property
     def are_single_columns(self) -> bool:
@@ -199,12 +202,12 @@ class Points:
         is_long = isinstance(self.values, np.ndarray) and self.n_rows >= _LINE_ROWS
         return is_long and self.n_features.max() == 1
 
-    def _median_of_pairs(self, metric: str, pairs: "Pairs") -> np.ndarray:
+    def _among_pairs(self, metric: str, pairs: "Pairs") -> np.ndarray:
         euclidean = metric == "euclidean"
         matrices = to_host(pairs.half_squares if euclidean else pairs.manhattan)
         upper = np.flatnonzero(~np.tri(self.n_rows, dtype=bool))
         if not upper.size:
-            return np.ones(len(matrices))
+            return np.ones((2, len(matrices)))
         values = matrices.reshape(len(matrices), -1).take(upper, axis=1)
         zero = np.zeros(len(values))
         if euclidean:
@@ -214,10 +217,12 @@ class Points:
         n_zero = np.zeros(len(values), dtype=int)
         tied = np.flatnonzero(values[:, 0] <= zero)
         n_zero[tied] = np.count_nonzero(values[tied] <= zero[tied, None], axis=1)
-        middle = (n_zero[:, None] + upper.size - [1, 0]) // 2
-        middle = np.take_along_axis(values, middle.clip(max=upper.size - 1), axis=1)
-        middle[n_zero == upper.size] = 1.0
-        return (np.sqrt(middle) if euclidean else middle).mean(axis=1)
+        middle = (n_zero + upper.size - np.c_[[1, 0]]) // 2
+        places = np.vstack([middle, n_zero + (upper.size - n_zero) // 100])
+        found = values[np.arange(len(values)), places.clip(max=upper.size - 1)]
+        found[:, n_zero == upper.size] = 1.0
+        found = np.sqrt(found) if euclidean else found
+        return np.stack([found[:2].mean(axis=0), found[2]])
 
 
 def _typical(norms: np.ndarray) -> np.ndarray:

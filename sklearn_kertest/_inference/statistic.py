@@ -290,9 +290,6 @@ class Statistic:
 
     @cached_property
     def degrees_of_freedom(self) -> np.ndarray:
-        return self._degrees_of_freedom()
-
-    def _degrees_of_freedom(self) -> np.ndarray:
         """Those of the chi-square that matches the form with its diagonal put back."""
         n = self.null.n_rows
         trace = self.gather(lambda form: form.storage.diagonal.sum(axis=0))

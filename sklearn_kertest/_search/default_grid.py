@@ -5,7 +5,7 @@ from .._data.scaling import TableScaler
 from .._goodness_of_fit import KSDGoodnessOfFit
 from .._stein.candidates import stein_kernels
 from .._two_sample import MMDTwoSample
-from ..kernels import Gaussian, Laplacian, NormGaussian, _ScaledKernel
+from ..kernels import Gaussian, Laplacian, NormGaussian, _NarrowGaussian, _ScaledKernel
 from .grid import Params
 
 # Beyond this many rows, an eigendecomposition costs more than all the resamples.
@@ -25,9 +25,9 @@ _TWO_SAMPLE: _Table = [
     (Gaussian, 2.0, [0.003, 0.03]),
     (NormGaussian, 0.5, [None]),
     (Laplacian, 0.5, [0.003]),
-    (Gaussian, 0.25, [0.003]),
-    (Gaussian, 0.125, [None]),
-    (Gaussian, 0.0625, [None]),
+    (_NarrowGaussian, 0.25, [0.003]),
+    (_NarrowGaussian, 0.125, [None]),
+    (_NarrowGaussian, 0.0625, [None]),
 ]
 # For a kernel that the user has named.
 _FACTORS = [0.125, 0.25, 0.5, 1.0, 2.0]

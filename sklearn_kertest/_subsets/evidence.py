@@ -63,7 +63,7 @@ class Evidence:
     ) -> None:
         self.null, self._parts, self._units = null, parts, units
         # The residuals of k classes add up to nothing, and so have a rank of k − 1.
-        self._rank = max(
+        self.rank = max(
             1, int(np.linalg.matrix_rank(null.weights @ null.weights.T, rtol=1e-9))
         )
         kinds: dict[int, Kind] = {id(scores.kind): scores.kind for scores in parts}
@@ -135,7 +135,7 @@ class Evidence:
             (n_sets * self.width, n_sets * n_scores),
         )
         freedom = self._joining.sum(axis=1).reshape(n_sets, -1)
-        self._freedom = np.maximum(freedom, 1) * self._rank
+        self._freedom = np.maximum(freedom, 1) * self.rank
 
         shares, joint = np.zeros(members.kind.shape), np.zeros(freedom.shape)
         self.named_share = 0.0
@@ -176,7 +176,7 @@ class Evidence:
             rate = np.maximum(np.sign(z) * skew + heavy, _SKEWED / 3)
             excess = rate * np.abs(z)
             sums[odd] = ((1 + excess) * np.log1p(excess) - excess) * (2 / rate**2)
-            return sums[0] if len(sums) == 1 else sums.mean(axis=0) * self._rank
+            return sums[0] if len(sums) == 1 else sums.mean(axis=0) * self.rank
 
         return evaluate
 
@@ -203,7 +203,7 @@ class Evidence:
 
     def _alone(self, squares: np.ndarray, sets: Index) -> np.ndarray:
         usual = self._usual[sets].reshape(-1, *(1,) * (squares.ndim - 1))
-        return log_tail(squares, self._rank) + usual
+        return log_tail(squares, self.rank) + usual
 
     def largest(
         self, sets: Index, dtype: str, counted: np.ndarray | bool = True

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -10,6 +11,7 @@ from scipy import special
 from .._engine.arrays import ALL, Index
 from .._engine.caching import cached_property
 from .._engine.gram import Block, Gram
+from .._engine.moments import cubic_sums
 from .._engine.storage import Evaluator
 from .._inference.statistic import Statistic
 from .._inference.ties import Ties
@@ -19,6 +21,8 @@ from .evidence import Evidence
 _ROUNDING = {"float32": 2e-3, "float64": 2e-5}
 # So many columns stand in for all in the far tail, where their chances add up.
 _TAIL_COLUMNS = 24
+# So many rows give the kernels' skewness well enough.
+_SAMPLED_ROWS = 96
 
 
 class WithSubsets(Statistic):
@@ -36,11 +40,10 @@ class WithSubsets(Statistic):
         self.evidence = evidence
         self.width += evidence.vectors.shape[1] * len(self.null.weights) // 4
         # The kernel with the heaviest tail sets the scale.
-        df = super()._degrees_of_freedom()
-        self._df = (
-            np.where(self.deviation > 0, df, 1e4).min(axis=1, keepdims=True).clip(1)
-        )
-        self.degrees_of_freedom = np.hstack([df, self._df])
+        cubes = partial(cubic_sums, sets=np.arange(len(self.snr)), size=_SAMPLED_ROWS)
+        skew = self.gather(lambda form: cubes(form)[1] * (form.norm > 0)).max(axis=1)
+        self._df = evidence.rank / skew.clip(0.01, 1)[:, None] ** 2
+        self.degrees_of_freedom = np.hstack([self.degrees_of_freedom, self._df])
         # Among few columns, the kernels see most of what a subset would.
         self._widths = widths = (
             evidence.members.first.max(axis=1, keepdims=True).clip(0) + 1

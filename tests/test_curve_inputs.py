@@ -217,7 +217,7 @@ def test_tags_follow_the_kernel(estimator, allows):
 def test_default_search_maps_curves_only(test, forms, values):
     X, frame = forms(values)
     search = KernelSearchCV(test).fit(X, y)
-    assert {CosineExponential, Derivative, Square} < maps(search)
+    assert {CosineExponential, Derivative} < maps(search)
     refitted = clone(search.best_estimator_).fit(X, y)
     assert refitted.statistic_ == pytest.approx(search.best_estimator_.statistic_)
     assert CosineExponential not in maps(search.fit(frame.to_numpy(), y))

@@ -8,6 +8,7 @@ from .._data.grid import grid_from_names
 from .._data.layout import Layout
 from .._data.scaling import TableScaler
 from .._engine.arrays import to_host
+from .._two_sample import MMDTwoSample
 from ..functional import CosineExponential, Derivative, Square
 from ..kernels import Gaussian, NormGaussian
 from .default_grid import default_grid, subset_params
@@ -23,24 +24,25 @@ def curve_grid(
     """
     curves.check_finite()
     smoothed = Gaussian(factor=2.0, transform=CosineExponential())
-    scaled = TableScaler(with_mean=True)
+    slopes = NormGaussian(factor=0.5, transform=Derivative())
+    scaled, grid = TableScaler(with_mean=True), default_grid(test, n_rows, regularise)
     rows: list[tuple[object, list[float | None]]]
-    if _neighbours_agree(curves):
-        # A shift in the mean often lies where curves vary little, which takes a small
-        # γ. Scaled columns serve channels in different units.
-        grid, rows = (
-            [],
-            [
-                (smoothed, [0.0003, 0.003, None]),
-                (NormGaussian(factor=0.5, transform=Derivative()), [0.03, None]),
-                (Gaussian(length_scale=1.0, transform=Square()), [None]),
-                (Gaussian(factor=2.0, transform=scaled), [0.003]),
-                (NormGaussian(factor=0.5, transform=scaled), [None]),
-            ],
-        )
-    else:
+    # A shift in the mean often lies where curves vary little, which takes a small γ.
+    if not _neighbours_agree(curves):
         # Curves drowned in noise, or a table whose columns are numbered.
-        grid, rows = default_grid(test, n_rows, regularise), [(smoothed, [0.03])]
+        rows = [(smoothed, [0.03])]
+    elif not isinstance(test, MMDTwoSample):
+        rows = [(smoothed, [0.0003, 0.003, 0.03]), (slopes, [0.03])]
+    else:
+        # Two of the kernels for tables are enough for channels in different units.
+        grid = []
+        rows = [
+            (smoothed, [0.0003, 0.003, None]),
+            (slopes, [0.03, None]),
+            (Gaussian(length_scale=1.0, transform=Square()), [None]),
+            (Gaussian(factor=2.0, transform=scaled), [0.003]),
+            (NormGaussian(factor=0.5, transform=scaled), [None]),
+        ]
     low_rank = {name: [value] for name, value in subset_params(test, n_rows).items()}
     for kernel, values in rows:
         values = values if regularise else [None]

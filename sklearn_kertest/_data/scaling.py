@@ -52,7 +52,11 @@ class Scaling:
             values = features.cells(*at)
             if clip:
                 low[at], high[at] = _limits(values)
-                values = values.clip(low[at][:, None], high[at][:, None])
+            changes = (
+                np.isfinite(high[at]) | ~np.isfinite(variance[at]) | features.is_sparse
+            )
+            at = at[0][changes], at[1][changes]
+            values = values[changes].clip(low[at][:, None], high[at][:, None])
             mean[at], variance[at] = _moments_of_known(values)
         # StandardScaler's test for a column that is constant but for rounding.
         varies = variance > (points.n_rows * np.finfo(float).eps * mean) ** 2
@@ -73,14 +77,14 @@ class Scaling:
         values = features.values
         has_gaps = not is_finite(values.data if features.is_sparse else values)
         if has_gaps or np.isfinite(self.high).any():
-            values = self._filled(values)
+            values = self._filled(values, has_gaps)
         points = make_points(values, features.n_features)
         points = points.scaled(self.factor, self.mean if centre else None)
         if has_gaps or is_fixed or self.categories:
             points = points.with_columns(self._indicators(features, is_fixed))
         return points
 
-    def _filled(self, values: Array) -> Array:
+    def _filled(self, values: Array, has_gaps: bool) -> Array:
         if sparse.issparse(values):
             values, at = values.copy(), (0, values.indices)
             clipped = values.data.clip(self.low[at], self.high[at])
@@ -90,8 +94,8 @@ class Scaling:
         low, high, mean = (
             to_device(a[:, None], values) for a in (self.low, self.high, self.mean)
         )
-        values = xp.minimum(xp.maximum(values, low), high)
-        return xp.where(xp.isnan(values), mean, values)
+        values = xp.clip(values, low, high)
+        return xp.where(xp.isnan(values), mean, values) if has_gaps else values
 
     def _indicators(self, features: Features, is_fixed: bool) -> Array:
         """Those of missing numbers and of categories, for each set."""
@@ -119,8 +123,12 @@ def _suspects(features: Features, mean: np.ndarray, variance: np.ndarray) -> np.
     values, xp = features.values, namespace(features.values)
     some = values[:, :: 1 + features.n_rows // 2048, :]
     centre, reach = (to_device(a[:, None], some) for a in (mean, variance**0.5 / 2))
-    counts = xp.sum(cast(xp.abs(some - centre) < reach, "int16"), axis=1)
-    return (to_host(counts) > _CROWDED * some.shape[1]) | ~np.isfinite(variance)
+    low, high, counts = centre - reach, centre + reach, 0
+    # In pieces, which stay in cache and whose counts fit in a byte.
+    for rows in spans(0, some.shape[1], min(127, max(32, 2**16 // mean.size))):
+        inside = cast((some[:, rows, :] > low) & (some[:, rows, :] < high), "int8")
+        counts += to_host(xp.sum(inside, axis=1, dtype=xp.int8)).astype(int)
+    return (counts > _CROWDED * some.shape[1]) | ~np.isfinite(variance)
 
 
 def _sparse_suspects(
@@ -132,7 +140,7 @@ def _sparse_suspects(
     np.maximum.at(largest, matrix.indices, squares)
     counts = np.bincount(matrix.indices, minlength=width)
     rest = np.bincount(matrix.indices, squares, width) - largest
-    suspect = (largest * (counts - 1) > 99 * rest) | ~np.isfinite(rest)
+    suspect = (largest * (counts - 1) > 99 * rest) & (counts > 4) | ~np.isfinite(rest)
     suspect |= counts > features.n_rows // 20
     columns = np.flatnonzero(suspect)
     for some in spans(0, len(columns), 2**20 // features.n_rows):
@@ -163,8 +171,10 @@ def _limits(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     low, high = np.fmax(low, outer_low - reach), np.fmin(high, outer_high + reach)
     # Of rare values, only one that dwarfs all others is wild.
     second, first = np.sort(np.abs(np.r_[ends(0), ends(1)] - usual), axis=0)[2:]
-    n_unusual = np.count_nonzero(np.abs(columns - usual[:, None]) > 0, axis=1)
-    reach = np.where((first > 10 * second) & (n_unusual > 4), second, np.inf)
+    is_wild = is_rare & (first > 10 * second)
+    gaps = np.abs(columns[is_wild] - usual[is_wild, None])
+    is_wild[is_wild] = np.count_nonzero(gaps > 0, axis=1) > 4
+    reach = np.where(is_wild, second, np.inf)
     low, high = np.where(is_rare, [usual - reach, usual + reach], [low, high])
     is_clipped = (ends(0)[0] < low) | (ends(0)[1] > high)
     return np.where(is_clipped, low, -np.inf), np.where(is_clipped, high, np.inf)

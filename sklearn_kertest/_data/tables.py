@@ -7,7 +7,7 @@ import math
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta, timezone
+from datetime import date, datetime, time, timedelta, timezone
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -35,6 +35,8 @@ INFER = Schema()
 
 def read_table(X: Frame, schema: Schema) -> tuple[Frame, Schema]:
     """X as numbers, with its schema. A table of numbers is returned as it is."""
+    if isinstance(X, np.ma.MaskedArray) and X.dtype.kind in "fiub":
+        X = X.astype(float).filled(np.nan)
     if (columns := _columns(X, bool(schema.levels))) is None:
         return X, Schema() if schema is INFER else schema
     matrix, levels, dates = np.empty((len(columns[0]), len(columns))), {}, set()
@@ -130,6 +132,10 @@ def _number(cell: object) -> tuple[float, bool] | None:
         return (cell - _EPOCH).total_seconds(), True
     if isinstance(cell, date):
         return (cell - _EPOCH.date()).total_seconds(), True
+    if isinstance(cell, time):
+        cell = datetime.combine(date.min, cell, None) - datetime.min
+    if isinstance(cell, complex):
+        raise ValueError(f"Complex data not supported: X holds {cell}.")
     if isinstance(cell, timedelta):
         return cell.total_seconds(), False
     with suppress(TypeError, ValueError):

@@ -118,7 +118,10 @@ def describe(
 def _value(features: Features, place: int, mark: float) -> str:
     levels: tuple[Hashable, ...] | None = features.schema.levels.get(place)
     if levels is not None:
-        return repr(levels[int(mark)]) if mark < len(levels) else "rare categories"
+        if mark >= len(levels):
+            return "rare categories"
+        level = levels[int(mark)]
+        return repr(level) if isinstance(level, str) else str(level)
     if place in features.schema.dates and mark == mark:
         return str(np.datetime64(int(mark), "s")).removesuffix("T00:00:00")
     return f"{mark:g}"

@@ -242,7 +242,10 @@ class TableScaler(TransformerMixin, BaseEstimator):
 
     def selected(self, features: Features) -> Features:
         """The features that this uses, checked."""
-        features.check_finite(allow_nan=not features.are_curves)
+        if not is_finite(
+            features.values.data if features.is_sparse else features.values
+        ):
+            features.check_finite(allow_nan=not features.are_curves)
         if self.columns is None:
             return features
         names = list(features.names())

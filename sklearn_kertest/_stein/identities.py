@@ -37,7 +37,7 @@ _OF_ONE = [
     replace(TAILS, share=0.05),
 ]
 # The same four in all columns alike, and the correlations of all.
-_OF_ALL = [Kind(0.4), Kind(0.2), Kind(0.1), Kind(0.15), Kind(0.06)]
+_OF_ALL = [Kind(0.9), Kind(0.2), Kind(0.06), Kind(0.1), Kind(0.06)]
 # In a coupled target, these may be about any of the columns that one is tied to.
 _GIVEN_OTHERS = [Kind(0.15), Kind(0.15)]
 _PAIR = replace(PAIR, share=0.08)
@@ -50,20 +50,22 @@ def identity_scores(target: Target, coupling: Coupling, units: Units) -> list[Sc
     u, (n, width) = to_host(target.negative_score), x.shape
     z, slope = _standardised_by_others(x, units)
     shapes = _shapes(z, slope)
+    # With few rows to a column, its shape would cost more than the kernels do.
+    of_one = _OF_ONE if n >= 4 * width else _OF_ONE[:2]
     if isinstance(measure := target.distribution, Measure):
         # Its drift is v already. Where the curves are pinned, that is only rounding.
         variances = measure.operator.diagonal() / measure.root_weights**2
         is_free = variances > 1e-12 * variances.max()
         v, variances = u / coupling.scale, variances / coupling.scale**2
-        return _of_columns(_OF_ONE, _identities(shapes, v, variances) * is_free)
+        return _of_columns(of_one, _identities(shapes, v, variances) * is_free)
 
     u = u * coupling.scale
     values = _identities(shapes, u, 1.0)
     if coupling.exists:
         found = _of_columns(_GIVEN_OTHERS, values)
-        found += _of_columns(_OF_ONE, _marginal(x, u, shapes, coupling.normal, units))
+        found += _of_columns(of_one, _marginal(x, u, shapes, coupling.normal, units))
     else:
-        found = _of_columns(_OF_ONE, values)
+        found = _of_columns(of_one, values)
     if width > 1:
         diagonal = _shapes(z.sum(axis=1) / width**0.5, slope.mean(axis=1))
         along = _identities(diagonal, u.sum(axis=1) / width**0.5, 1.0)[1]

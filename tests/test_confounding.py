@@ -38,6 +38,15 @@ def assert_level(pvalues):
     assert count <= stats.binom.isf(1e-3, len(pvalues), 0.1)
 
 
+def test_a_product_that_x_follows_is_taken_though_y_hardly_shows_it(rng):
+    Z = rng.normal(size=(200, 10))
+    X, y = rng.normal(size=(200, 3)) + Z[:, :1] * Z[:, 1:2], rng.normal(size=200)
+    test = A(**QUICK)
+    specs = [kernel_spec(test)]
+    design = pose(test, read_x(test, X, specs), y, {"covariates": Z}, 0, specs).design
+    assert abs(design.nulls[0].weights[0] @ (Z[:, 0] * Z[:, 1])) < 1e-8
+
+
 @each(
     "term, kind",
     [

@@ -78,6 +78,18 @@ def test_the_column_and_its_change_are_named(words, rng):
     assert fitted.cv_results_["params"][fitted.best_index_] == fitted.best_params_
 
 
+def test_numbers_as_column_names_are_not_positions(rng):
+    X, y = rng.normal(size=(100, 12)), np.arange(100) % 2
+    X[:, 3] += 1.5 * y
+    named, plain = (
+        search().fit(x, y) for x in (pd.DataFrame(X, columns=rng.permutation(12)), X)
+    )
+    assert plain.best_params_["kernel"].transform.columns == [3]
+    assert named.best_estimator_.statistic_ == pytest.approx(
+        plain.best_estimator_.statistic_
+    )
+
+
 def test_effects_are_cohens_d_or_a_correlation(rng):
     X, y = rng.normal(size=(4000, 2)), np.arange(4000) % 4 == 0
     X[y, 0] -= 0.5

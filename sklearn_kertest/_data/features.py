@@ -168,7 +168,10 @@ class Features:
             low, high = matrix.min(axis=0).toarray()[0], matrix.max(axis=0).toarray()[0]
         else:
             low, high = to_host(xp.min(matrix, axis=0)), to_host(xp.max(matrix, axis=0))
-        return (low != high) | np.isinf(high)
+        varies = (low != high) | np.isinf(high)
+        if not self.is_sparse and np.isnan(high).any():
+            varies &= ~to_host(xp.all(xp.isnan(matrix), axis=0))
+        return varies
 
     def finite_outside(self, columns: np.ndarray) -> "Features":
         """The first set, with 0 for any NaN or infinity that is not in `columns`."""

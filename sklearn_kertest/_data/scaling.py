@@ -206,7 +206,7 @@ class TableScaler(TransformerMixin, BaseEstimator):
     Parameters
     ----------
     columns : sequence, default=None
-        The names, or else the positions, of the only columns to use.
+        The only columns to use: strings are names, and integers positions.
     with_mean : bool, default=False
         Whether to centre the numbers.
     clip : bool, default=True
@@ -249,7 +249,7 @@ class TableScaler(TransformerMixin, BaseEstimator):
         if self.columns is None:
             return features
         names = list(features.names())
-        places = [names.index(c) if c in names else c for c in self.columns]
+        places = [names.index(c) if isinstance(c, str) else c for c in self.columns]
         return features.take_columns(np.array([places]))
 
     def keep(self, features: Features, scaling: Scaling) -> "TableScaler":

@@ -36,7 +36,7 @@ INFER = Schema()
 def read_table(X: Frame, schema: Schema) -> tuple[Frame, Schema]:
     """X as numbers, with its schema. A table of numbers is returned as it is."""
     if isinstance(X, np.ma.MaskedArray) and X.dtype.kind in "fiub":
-        X = X.astype(float).filled(np.nan)
+        X = np.ma.filled(X.astype(float), np.nan)
     if (columns := _columns(X, bool(schema.levels))) is None:
         return X, Schema() if schema is INFER else schema
     matrix, levels, dates = np.empty((len(columns[0]), len(columns))), {}, set()

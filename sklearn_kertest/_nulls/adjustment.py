@@ -31,9 +31,18 @@ _SPREAD_FLOOR = 0.3
 
 
 class Adjustment:
-    """Candidate terms of some covariates, which are standardised rows."""
+    """Candidate terms of some covariates, which are standardised rows.
 
-    def __init__(self, covariates: np.ndarray, strata: np.ndarray | None) -> None:
+    `features` are some columns of X.
+    """
+
+    def __init__(
+        self,
+        covariates: np.ndarray,
+        strata: np.ndarray | None,
+        features: np.ndarray | None,
+    ) -> None:
+        self.strata, self.features = strata, features
         self.n_rows = n = covariates.shape[1]
         # A column that the others determine adds no candidates, and so changes nothing.
         triangle = np.asarray(np.linalg.qr(covariates[: n - 1].T, "r"))
@@ -58,6 +67,7 @@ class Adjustment:
                 fit.admit_all(terms[len(fit.terms) :], 1.0)
                 if len(terms) == len(self.linear):
                     excess += self._admit_first(fit, information)
+                    fit.admit_all(self._products_of_x(information), 1.0)
                 excess += self._improve(fit, index, is_wide, information)
                 terms = fit.terms
             if excess < _CLEAR:
@@ -87,6 +97,19 @@ class Adjustment:
         bends = curves(self.variables, 6)[:, :n_curves].reshape(-1, self.n_rows)
         products = self.factors[left] * self.factors[right]
         return fit.admit_all(np.concatenate([products, bends]), 1.0)
+
+    def _products_of_x(self, information: float) -> np.ndarray:
+        """Those that X clearly follows, which among many could hide in y's noise.
+
+        This is double selection (Belloni, Chernozhukov and Hansen, 2014).
+        """
+        if self.features is None or not len(columns := standardised(self.features)):
+            return self.linear[:0]
+        fit = Regression(columns, self.linear, self.strata)
+        room = len(fit.basis) + min(information / 20, 4)
+        for terms, bars in self._products(fit):
+            fit.admit(terms, bars + 2 * _CLEAR, room, room)
+        return fit.terms[len(self.linear) :]
 
     def _improve(
         self, fit: Regression, index: np.ndarray, is_wide: bool, information: float

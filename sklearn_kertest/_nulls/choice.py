@@ -102,6 +102,8 @@ def _for_response(
     settings: Settings,
 ) -> Design:
     method, serial = settings.method, settings.serial
+    if response.is_flexible and len(response.adjusted_for) > 3:
+        response = replace(response, features=_some_columns(features)[:, :32])
     if serial is not True and clusters is not None:
         rows = Rows(Units.labelled(clusters.values))
     elif serial is not True and method in PUBLISHED_METHODS:

@@ -60,7 +60,7 @@ class NoResidualError(ValueError):
 
 @dataclass(frozen=True)
 class Response:
-    """What is known of each unit besides X. By itself it is no response at all.
+    """What is known of each unit. By itself it is no response at all.
 
     Attributes
     ----------
@@ -78,6 +78,8 @@ class Response:
         Stretches of a series whose units share a sign, numbered without gaps.
     is_flexible : bool
         Whether the covariates may act non-linearly, and on the spread.
+    features : ndarray of shape (count, n_columns) or None
+        Some columns of X, which help to choose such terms.
     """
 
     count: int
@@ -88,6 +90,7 @@ class Response:
     strata: np.ndarray | None = None
     blocks: np.ndarray | None = None
     is_flexible: bool = False
+    features: np.ndarray | None = None
 
     def null(self, scheme: Scheme, seed: int) -> Null:
         return SignNull(self.count, seed)
@@ -95,7 +98,14 @@ class Response:
     def take(self: Self, units: np.ndarray) -> Self:
         parts = {
             name: known[units]
-            for name in ("values", "classes", "covariates", "strata", "blocks")
+            for name in (
+                "values",
+                "classes",
+                "covariates",
+                "strata",
+                "blocks",
+                "features",
+            )
             if (known := getattr(self, name)) is not None
         }
         for name in parts.keys() & {"strata", "blocks"}:
@@ -123,7 +133,7 @@ class Response:
         # Averaging deviations from one row keeps a constant exactly as it is.
         means = {
             name: known[first] + averaging @ (known[rows] - known[firsts])
-            for name in ("values", "covariates")
+            for name in ("values", "covariates", "features")
             if (known := getattr(self, name)) is not None
         }
         if self.values is not None and (
@@ -160,7 +170,7 @@ class LinearResponse(Response):
     def _adjustment(self) -> Adjustment | None:
         if not (len(self.adjusted_for) and len(self.columns)):
             return None
-        return Adjustment(self.adjusted_for, self.strata)
+        return Adjustment(self.adjusted_for, self.strata, self.features)
 
     def _regression(self, scale: np.ndarray | None = None) -> Regression:
         """On the terms that the response needs."""

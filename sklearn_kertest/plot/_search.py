@@ -237,7 +237,7 @@ def _settings(estimator: Any, params: dict[str, Any]) -> _Settings:
     elif columns := on_columns(test.kernel):
         settings = {"kernel": one_line(f"{type(test.kernel).__name__} {columns}")}
     elif isinstance(test.kernel, Kernel):
-        settings = {"kernel": type(test.kernel).__name__}
+        settings = {"kernel": type(test.kernel).__name__.lstrip("_")}
         settings.update(test.kernel.get_params(deep=False))
     settings["regularization"] = getattr(test, "regularization", None)
     for name, value in params.items():

@@ -1,6 +1,7 @@
 """The default search on raw tables: power, level, the columns named, and time."""
 
 import runpy
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -109,6 +110,7 @@ def _design(rng, name, n=150):
 
 
 def _errors(rng, name):
+    warnings.filterwarnings("ignore", "The clusters differ")
     kind, X, y, metadata = _design(rng, name)
     search = KernelSearchCV(kind(n_resamples=199), random_state=rng)
     pvalue = search.fit(X, y, **metadata).pvalue_

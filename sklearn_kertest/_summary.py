@@ -43,11 +43,9 @@ def describe(value: object, width: int = 60) -> str:
     )
     steps = [step for _, step in getattr(transform, "steps", [])] or [transform]
     names = ", ".join(type(step).__name__ for step in steps)
-    text = (
-        "on scaled columns"
-        if names in ("StandardScaler", "TableScaler")
-        else f"after {names}"
-    )
+    only_scales = names in ("StandardScaler", "TableScaler", "Whitener")
+    only_scales &= getattr(transform, "matrix_", None) is None
+    text = "on scaled columns" if only_scales else f"after {names}"
     return one_line(f"{plain!r} {on_columns(value) or text}", width)
 
 

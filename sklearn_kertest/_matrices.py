@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
@@ -22,7 +22,7 @@ from ._engine.arrays import ALL, Array, memory_budget, on_host, to_device, to_ho
 from ._engine.caching import cached_property
 from ._engine.cores import parallel_blas
 from ._engine.gram import Block, Clusters, Factor, Gram
-from ._engine.lines import exact_factor
+from ._engine.lines import LINE_RANK, exact_factor
 from ._engine.points import Points, make_points
 from ._engine.seeds import Stream, generator
 from ._engine.spectral import nystroem
@@ -37,8 +37,6 @@ if TYPE_CHECKING:
 KernelLike: TypeAlias = Kernel | str | None
 #: Fitted attributes by name.
 Attributes: TypeAlias = dict[str, object]
-# On one column a Gaussian kernel has a rank near 20. Beyond this, its matrix is used.
-_LINE_RANK = 96
 
 
 class Subsets:
@@ -68,6 +66,10 @@ def schema_for(kernels: Iterable[KernelLike]) -> Schema | None:
 
 def is_precomputed(kernel: KernelLike) -> bool:
     return isinstance(kernel, str) and kernel == "precomputed"
+
+
+def factors_on_a_line(kernel: KernelLike) -> TypeGuard[Gaussian]:
+    return type(kernel) in (Gaussian, _NarrowGaussian)
 
 
 def is_formula(kernel: KernelLike, of: type = _BaseKernel) -> bool:
@@ -214,12 +216,12 @@ class KernelResolver:
             scale = points.n_features[:, None, None] ** -0.5
             factor = cache(lambda: Factor.centring(to_host(points.dense()) * scale))
             gram = Gram(n, gram.block, factor, width)
-        elif type(kernel) in (Gaussian, _NarrowGaussian) and points.are_single_columns:
+        elif factors_on_a_line(kernel) and points.are_single_columns:
             rates = length_scale[:, None] ** -2
             features = exact_factor(
                 points.centred,
                 lambda squares: kernel.profile(squares * rates),
-                _LINE_RANK,
+                LINE_RANK,
             )
             if features is not None:
                 exact = Factor.centring(features)

@@ -177,3 +177,23 @@ def test_a_function_of_the_covariates_shows_nothing(rng, function):
 def test_the_summary_states_the_null_that_was_tested(rng, method, metadata, null):
     X, y = rng.normal(size=(40, 2)), rng.normal(size=40)
     assert null in A(method=method).fit(X, y, **metadata).summary()
+
+
+def test_level_where_a_square_varies_within_clusters(rng):
+    pvalues, clusters = [], np.arange(200) // 4
+    for _ in range(60):
+        z = rng.normal(size=200)
+        X, y = rng.normal(size=(200, 2)) + 2 * z[:, None] ** 2, 2 * z**2
+        y = y + rng.normal(size=200) + rng.normal(size=50)[clusters] / 2
+        pvalues.append(A(**QUICK).fit(X, y, covariates=z, clusters=clusters).pvalue_)
+    assert_level(pvalues)
+
+
+def test_level_with_thirty_sites_as_integers_and_two_classes(rng):
+    pvalues = []
+    for _ in range(60):
+        site, effects = rng.integers(30, size=200), rng.normal(size=30)
+        X = rng.normal(size=(200, 2)) + effects[site, None]
+        y = rng.random(200) < special.expit(1.5 * effects[site])
+        pvalues.append(A(**QUICK).fit(X, y, covariates=site).pvalue_)
+    assert_level(pvalues)

@@ -263,3 +263,31 @@ def test_the_summary_names_the_groups():
     second = np.array([3, 5, 5, 3, 8, 8, 5, 3, 3, 8])
     summary = M().fit(np.arange(10.0)[:, None], second).summary()
     assert "3 (4 rows), 5 (3 rows), 8 (3 rows)" in summary
+
+
+def hidden_series(rng, how):
+    slow = signal.lfilter([0.44], [1, -0.9], rng.normal(size=1000))
+    X = rng.normal(size=(1000, 100 if how == "one of many columns" else 3))
+    if how == "bursts of gaps":
+        X[slow > 1, 2] = np.nan
+    else:
+        X[:, 2] = np.exp(3 * slow) if how == "heavy tails" else slow
+        X[123, 2] = 999 if how == "a wild cell" else X[123, 2]
+    return X
+
+
+@pytest.mark.parametrize(
+    "how", ["a wild cell", "heavy tails", "one of many columns", "bursts of gaps"]
+)
+def test_a_series_that_the_default_kernel_sees_is_found(rng, how):
+    test = MMDTwoSample(n_resamples=19)
+    assert test.fit(hidden_series(rng, how), np.arange(1000) >= 500).serial_
+
+
+@pytest.mark.parametrize("how", ["adjacent", "20 ratings", "with their own numbers"])
+def test_other_copies_count_once(rng, how):
+    X = rng.integers(5, size=(100, 20)) if how[0] == "2" else rng.normal(size=(100, 5))
+    rows = np.r_[:100, rng.choice(100, 15, replace=False)]
+    rows = np.sort(rows) if how == "adjacent" else rows
+    X = np.c_[X[rows], np.arange(115)] if "own" in how else X[rows]
+    assert "100 rows tested" in MMDTwoSample(n_resamples=19).fit(X, rows % 2).summary()

@@ -124,7 +124,7 @@ def test_power_scorer_gives_the_estimated_power(X):
 def test_grid_search(test, kernel, grid, scoring, X):
     test = clone(test).set_params(kernel=kernel)
     if isinstance(test, KSDGoodnessOfFit) and "kernel__transform__columns" in grid:
-        grid = {"kernel__transform__with_std": [True, False]}
+        grid = {"kernel__transform": [None, PCA(1)]}
     search = GridSearchCV(test, grid, scoring=scoring, cv=2, error_score="raise")
     scores = search.fit(X, Y).cv_results_["mean_test_score"]
     assert np.isfinite(scores).all() and scores[0] != scores[1]

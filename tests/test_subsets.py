@@ -102,6 +102,23 @@ def test_effects_are_cohens_d_or_a_correlation(rng):
     assert found["effect"][1] == pytest.approx(np.corrcoef(X[:, 1], trait)[0, 1], 0.03)
 
 
+def test_effects_are_those_of_the_rows_under_clusters(rng):
+    X, clusters = rng.normal(size=(2000, 2)), np.arange(2000) // 5
+    X[:, 0] += 0.6 * (y := clusters % 2)
+    alone, within = (
+        search(n_resamples=99).fit(X, y, clusters=c).feature_results_["effect"][0]
+        for c in (np.arange(2000), clusters)
+    )
+    assert within == pytest.approx(alone, rel=0.03)
+
+
+def test_a_cast_to_float32_splits_no_ties(rng):
+    x, y = rng.integers(1, 4, (200, 1)) / 10, np.arange(200) >= 100
+    cast = np.where(y[:, None], x, x.astype(np.float32))
+    found, expected = (search().fit(X, y).feature_results_["effect"] for X in (cast, x))
+    assert_allclose(found, expected, atol=1e-5)
+
+
 def test_of_several_groups_the_one_that_stands_out_is_named(rng):
     X, y = rng.normal(size=(300, 4)), np.array(["c", "a", "b"])[np.arange(300) % 3]
     X[y == "b", 2] += 1.5

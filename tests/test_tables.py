@@ -205,6 +205,10 @@ NAMES = {
     "time stamp": pd.date_range("2024-01-01", periods=N, freq="7min"),
     "day": pd.to_datetime(["2024-01-01", "2024-02-01"]).repeat(40),
     "epoch": 1.7e9 + np.arange(N) * 60.5,
+    "epoch with ties": 1.7e12 + np.arange(N) // 2 * 1000,
+    "clock": np.arange(N) * 0.1,
+    "unsorted IDs": np.arange(N) // 40 * 5000 + np.arange(N) * 37 % 1009,
+    "days as any text": [f"01/{1 + row // 4}/2024" for row in range(N)],
     "text": pd.date_range("2024-01-01", periods=N, freq="h").astype(str),
 }
 
@@ -224,6 +228,13 @@ def test_an_id_as_text_changes_nothing(rng):
     assert test.pvalue_ == clone(TEST).fit(X, y).pvalue_
     assert "'user' looks like an ID" in test.summary()
     assert "ID" not in clone(TEST).fit(X + 100 * y[:, None], y).summary()
+
+
+@each("names", [list(map(str, range(6))), [12, 348, 351, 4609, 7157, 90210]], ids=str)
+def test_numbered_columns_of_a_table_may_have_gaps(names, rng):
+    X = rng.normal(size=(N, 6))
+    X[3, 2] = np.nan
+    assert statistic(pd.DataFrame(X, columns=names)) == pytest.approx(statistic(X))
 
 
 def test_what_is_still_refused(rng):

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._engine.arrays import Array, cast, namespace, spans, to_device, to_host
 from .._engine.points import Points, make_points
 from .features import Features, is_finite, read_features
+from .smoothness import are_on_grid
 from .tables import INFER, Schema
 
 # With more than this share within half a standard deviation of the mean, where a normal
@@ -245,7 +246,7 @@ class TableScaler(TransformerMixin, BaseEstimator):
         if not is_finite(
             features.values.data if features.is_sparse else features.values
         ):
-            features.check_finite(allow_nan=not features.are_curves)
+            features.check_finite(allow_nan=not are_on_grid(features))
         if self.columns is None:
             return features
         names = list(features.names())

@@ -4,6 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+#: From this many rows on, one column is quicker to handle than its pairs are.
+LINE_ROWS = 257
+#: On one column a Gaussian kernel has a rank near 20. Beyond this, its matrix is used.
+LINE_RANK = 96
 # What a factor may leave of any entry of a kernel that is 1 on its diagonal.
 _LEFT_OVER = 1e-11
 

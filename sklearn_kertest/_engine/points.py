@@ -23,14 +23,12 @@ from .arrays import (
 )
 from .caching import cached_property
 from .cores import parallel_blas
-from .lines import median_gap
+from .lines import LINE_ROWS, median_gap
 
 # Below this share of the squared norms, a squared distance is rounding error.
 _ROUNDING = 1e-13
 # The median distance is exact up to the first size, and from the second beyond it.
 _EXACT_MEDIAN_ROWS, _MEDIAN_SUBSAMPLE = 1000, 500
-# From this many rows on, sorting one column is quicker than sorting its pairs.
-_LINE_ROWS = 257
 
 
 def offset_products(
@@ -199,7 +197,7 @@ class Points:
     @property
     def are_single_columns(self) -> bool:
         """Whether each set is one column of many rows, with any indicators of it."""
-        is_long = isinstance(self.values, np.ndarray) and self.n_rows >= _LINE_ROWS
+        is_long = isinstance(self.values, np.ndarray) and self.n_rows >= LINE_ROWS
         return is_long and self.n_features.max() == 1
 
     def _among_pairs(self, metric: str, pairs: "Pairs") -> np.ndarray:

@@ -67,7 +67,7 @@ class Adjustment:
                 fit.admit_all(terms[len(fit.terms) :], 1.0)
                 if len(terms) == len(self.linear):
                     excess += self._admit_first(fit, information)
-                    fit.admit_all(self._products_of_x(information), 1.0)
+                    fit.admit_all(self._terms_of_x(information), 1.0)
                 excess += self._improve(fit, index, is_wide, information)
                 terms = fit.terms
             if excess < _CLEAR:
@@ -98,18 +98,33 @@ class Adjustment:
         products = self.factors[left] * self.factors[right]
         return fit.admit_all(np.concatenate([products, bends]), 1.0)
 
-    def _products_of_x(self, information: float) -> np.ndarray:
-        """Those that X clearly follows, which among many could hide in y's noise.
+    def _terms_of_x(self, information: float) -> np.ndarray:
+        """Products and sites that X clearly follows, which could hide in y's noise.
 
         This is double selection (Belloni, Chernozhukov and Hansen, 2014).
         """
-        if self.features is None or not len(columns := standardised(self.features)):
+        sites = self.variables[self._are_many(information / 3, self.n_rows)]
+        if self.features is None or not (len(sites) or len(self.factors) > 3):
+            return self.linear[:0]
+        if not len(columns := standardised(self.features)):
             return self.linear[:0]
         fit = Regression(columns, self.linear, self.strata)
         room = len(fit.basis) + min(information / 20, 4)
         for terms, bars in self._products(fit):
             fit.admit(terms, bars + 2 * _CLEAR, room, room)
-        return fit.terms[len(self.linear) :]
+        found = [fit.terms[len(self.linear) :]]
+        # A smooth dependence on a quantity needs no indicators.
+        fit.admit_all(curves(sites, 4).reshape(-1, self.n_rows), 1.0)
+        for variable in sites:
+            values = _values(variable)
+            if len(values) < information / 1.5 and fit.admit_all(values, 1e-4):
+                found.append(values)
+        return np.concatenate(found)
+
+    def _are_many(self, information: float, most: float) -> np.ndarray:
+        """The variables with too many values to get their indicators unasked."""
+        is_many = self.counts > min(information / 6, _FEW_VALUES)
+        return is_many & (self.counts <= min(most / 3, _MOST_VALUES))
 
     def _improve(
         self, fit: Regression, index: np.ndarray, is_wide: bool, information: float
@@ -121,10 +136,7 @@ class Adjustment:
         excess = sum(fit.admit(*offer, *room) for offer in self._products(fit))
         for offer in self._curves(fit, index, n_waves):
             excess += fit.admit(*offer, *room)
-        many = (self.counts > min(information / 6, _FEW_VALUES)) & (
-            self.counts <= min(information / 3, _MOST_VALUES)
-        )
-        for variable in self.variables[many]:
+        for variable in self.variables[self._are_many(information, information)]:
             if len(fit.basis) < room[1]:
                 fit.admit_all(_values(variable), 0.01)
         return excess

@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 
 from .._data.columns import Column, read_labels
 from .._data.features import Features
-from .._engine.arrays import take, to_host
 from .._engine.seeds import Stream, generator
 from .._engine.storage import DENSE_ROWS
+from .columns import some_columns
 from .dependence import Rows, rows_for_response, rows_for_target
 from .design import Design, Note
 from .identifiers import identifier_notes
@@ -75,26 +75,6 @@ def choose_design(
     return _with_limit(design, settings)
 
 
-def _some_columns(features: Features) -> np.ndarray:
-    """Enough of X to judge its rows by, dense and finite."""
-    matrix, n_rows = features.matrix(), features.n_rows
-    if matrix.shape[1] > (count := max(2**16 // n_rows, min(64, 2**24 // n_rows))):
-        columns = np.linspace(0, matrix.shape[1] - 1, count).astype(int)
-        matrix = matrix[:, columns] if features.is_sparse else take(matrix, columns, 1)
-    X = (matrix.toarray() if features.is_sparse else to_host(matrix)).astype(float)
-    largest = np.abs(X).max()
-    if not np.isfinite(largest):
-        known = np.isfinite(X)
-        means = X.sum(axis=0, where=known) / known.sum(axis=0).clip(1)
-        X = np.where(known, X, means)
-        # Rows of which nothing is known are no copies of each other.
-        blank = np.flatnonzero(~known.any(axis=1))
-        X[blank] += 1e-6 * X.std(axis=0) * np.cos(blank**2)[:, None]
-        largest = np.abs(X).max()
-    # By a power of two, which rounds nothing and keeps fourth powers in range.
-    return np.ldexp(X, -np.frexp(largest)[1], out=X)
-
-
 def _for_response(
     features: Features,
     response: LinearResponse,
@@ -102,14 +82,19 @@ def _for_response(
     settings: Settings,
 ) -> Design:
     method, serial = settings.method, settings.serial
-    if response.is_flexible and len(response.adjusted_for) > 3:
-        response = replace(response, features=_some_columns(features)[:, :32])
+    X = (
+        some_columns(features)
+        if method not in PUBLISHED_METHODS or serial is True
+        else None
+    )
+    if X is not None and response.is_flexible and response.covariates is not None:
+        response = replace(response, features=X[:, :32])
     if serial is not True and clusters is not None:
         rows = Rows(Units.labelled(clusters.values))
-    elif serial is not True and method in PUBLISHED_METHODS:
+    elif X is None:
         rows = Rows(Units(features.n_rows))
     else:
-        X, allows_signs = _some_columns(features), method in ("auto", "wild")
+        allows_signs = method in ("auto", "wild")
         rows = rows_for_response(X, response, serial, clusters, allows_signs)
     units, notes = rows.units, list(rows.notes)
     notes += identifier_notes(features, response.classes)
@@ -161,7 +146,7 @@ def _suit_signs(means: LinearResponse, settings: Settings) -> bool:
 def _with_usable_sizes(
     features: Features, response: LinearResponse, clusters: Units, settings: Settings
 ) -> Units:
-    X, means = _some_columns(features), response.averaged(clusters)
+    X, means = some_columns(features), response.averaged(clusters)
     # Both nulls fail where small clusters gather in a group and all lack a rare value.
     must_match = not _suit_signs(means, settings) or features.has_rare_values()
     units = trimmed(clusters, X, means.columns, means.classes, must_match)
@@ -221,7 +206,7 @@ def _refusal(design: Design, method: str) -> str | None:
 def _for_target(
     features: Features, target: FitTarget, clusters: Column | None, settings: Settings
 ) -> Design:
-    X, serial = _some_columns(features), settings.serial
+    X, serial = some_columns(features), settings.serial
     rows = rows_for_target(X, serial, clusters, target.has_chains, target.is_family)
     units, notes = rows.units, list(rows.notes)
     if target.is_family and units.sizes is not None:

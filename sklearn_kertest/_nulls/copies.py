@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from .autocorrelation import chance
+from .serial import as_series
+
 # More equal rows than this are a frequent value, such as that of a stuck sensor.
 _MOST_COPIES = 3
 
@@ -11,6 +14,11 @@ def find_copies(X: np.ndarray, record: np.ndarray | None) -> np.ndarray | None:
 
     A copy is equal in X, and in the other columns of its `record`.
     """
+    if X.shape[1] > 3 and len(X) > 8:
+        # A copy may have a number of its own.
+        steps = np.diff(X[:9], axis=0)
+        counts_rows = (steps == steps[0]).all(axis=0) & (steps[0] != 0)
+        X = X[:, ~counts_rows] if counts_rows.sum() == 1 else X
     keys = _hashes(X if record is None else np.concatenate([X, record], axis=1))
     ordered = np.sort(keys)
     if not np.any(ordered[1:] == ordered[:-1]):
@@ -21,18 +29,35 @@ def find_copies(X: np.ndarray, record: np.ndarray | None) -> np.ndarray | None:
     n_copied = np.count_nonzero((counts > 1) & (counts <= _MOST_COPIES))
     is_copied = counts[kinds] <= _MOST_COPIES
     is_discrete = np.count_nonzero(counts > _MOST_COPIES) > max(1, len(counts) / 20)
-    is_chain = np.mean((keys[1:] == keys[:-1]) & is_copied[1:]) > 0.1
-    if not n_copied or is_discrete or is_chain:
+    if not n_copied or is_discrete:
         return None
-    chances = np.sort(_chances_of_a_tie(X[first]))
-    # Columns may depend on each other, so only the three finest are multiplied.
-    by_chance = len(X) ** 2 / 2 * np.prod(chances[:3])
-    # Ties in one column could be those of counts on a log scale, unless they are few.
-    is_finest_alone = len(chances) == 1 or chances[1] > 1 / len(X)
-    if by_chance > n_copied / 20 or (is_finest_alone and n_copied > len(counts) / 4):
+    distinct = X[np.sort(first)]
+    are_adjacent = np.mean((keys[1:] == keys[:-1]) & is_copied[1:]) > 0.1
+    # A chain repeats its refused moves: at times for long, or else it moves but little.
+    if are_adjacent and (
+        not is_copied.all() or chance(*as_series(distinct, None)) < 0.001
+    ):
+        return None
+    if _could_coincide(distinct, len(X), int(n_copied)):
         return None
     own = np.where(is_copied, first[kinds], np.arange(len(X)))
     return np.unique(own, return_inverse=True)[1]
+
+
+def _could_coincide(distinct: np.ndarray, n_rows: int, n_copied: int) -> bool:
+    if distinct.shape[1] >= 8:
+        # Rows that coincide by chance would far more often do so in half the columns.
+        halves = (np.unique(_hashes(distinct[:, half::2])) for half in (0, 1))
+        if sum(len(distinct) - len(kinds) for kinds in halves) <= n_copied / 10:
+            return False
+    chances = np.sort(_chances_of_a_tie(distinct))
+    # Columns may depend on each other, so only the three finest are multiplied.
+    by_chance = n_rows**2 / 2 * np.prod(chances[:3])
+    # Ties in one column could be those of counts on a log scale, unless they are few.
+    is_finest_alone = len(chances) == 1 or chances[1] > 1 / n_rows
+    return bool(
+        by_chance > n_copied / 20 or (is_finest_alone and n_copied > len(distinct) / 4)
+    )
 
 
 def _hashes(table: np.ndarray) -> np.ndarray:

@@ -16,21 +16,25 @@ def identifier_notes(features: Features, classes: np.ndarray | None) -> list[Not
         return []
     if features.n_rows < _FEW_ROWS:
         return []
-    idle = [
-        place
-        for _, place, n_levels in features.categories()
-        if np.mean(features.cells([0], [place]) == n_levels) > 0.9
-    ]
-    separating = []
+    idle, separating = [], []
+    for _, place, n_levels in features.categories():
+        codes = features.cells([0], [place])[0]
+        if np.mean(codes == n_levels) > 0.9:
+            idle.append(place)
+        elif classes is not None and n_levels >= 10:
+            cells = np.unique(np.c_[codes, classes][codes < n_levels], axis=0)
+            separating += [place] * (len(cells) == n_levels)
     for place in _candidates(features, classes):
         values = features.cells([0], [place])[0]
-        is_counter = _is_counter(values)
+        steps, n_distinct = np.diff(values), len(np.unique(values))
+        is_counter = np.mean(np.isclose(steps, steps[0])) > 0.9 and steps[0] > 0
         if classes is not None and _separates(values[:, None], classes)[0]:
             # Epoch seconds come as plain numbers, and are told by their order.
-            is_stamp = bool(np.all(np.diff(values) > 0)) and values[0] > 1e9
-            if is_counter or is_stamp or place in features.schema.dates:
+            is_stamp = values[0] > 1e9 and np.all(steps >= 0)
+            is_id = np.all(values % 1 == 0) and n_distinct > 0.9 * len(values)
+            if is_counter or is_stamp or is_id or place in features.schema.dates:
                 separating.append(place)
-        elif is_counter:
+        elif is_counter and steps[0] == 1:
             idle.append(place)
     notes = []
     if separating:
@@ -40,7 +44,8 @@ def identifier_notes(features: Features, classes: np.ndarray | None) -> list[Not
         )
         notes.append(Note(text, warns=True))
     if idle:
-        text = f"{_named(features, idle)} like an ID, which only names the row."
+        text = f"{_named(features, idle)} like an ID, which only names the row. "
+        text += "If it is text that holds amounts or dates, convert it."
         notes.append(Note(text))
     return notes
 
@@ -48,7 +53,9 @@ def identifier_notes(features: Features, classes: np.ndarray | None) -> list[Not
 def _candidates(features: Features, classes: np.ndarray | None) -> list[int]:
     """The columns that count in their first rows, or separate the groups in some."""
     matrix = features.matrix()
-    found = (np.diff(to_host(matrix[:8, :]), axis=0) == 1).all(axis=0)
+    with np.errstate(invalid="ignore"):
+        steps = np.diff(to_host(matrix[:8, :]).astype(float), axis=0)
+        found = (np.abs(steps - steps[0]) < 1e-6 * steps[0]).all(axis=0)
     if classes is not None:
         rows = np.argsort(classes, kind="stable")
         rows = rows[np.linspace(0, len(rows) - 1, _FEW_ROWS).astype(int)]
@@ -62,15 +69,6 @@ def _candidates(features: Features, classes: np.ndarray | None) -> list[int]:
     return [
         j for j in np.flatnonzero(found).tolist() if j not in features.schema.levels
     ]
-
-
-def _is_counter(values: np.ndarray) -> bool:
-    """Whole numbers that hardly repeat, and mostly follow each other."""
-    distinct = np.unique(values)
-    is_whole = np.array_equal(distinct, np.rint(distinct))
-    is_fine = is_whole and len(distinct) >= max(len(values) / 2, _FEW_ROWS / 2)
-    steps = np.diff(values)
-    return bool(is_fine and (np.median(np.diff(distinct)) <= 2 or np.all(steps > 0)))
 
 
 def _separates(table: np.ndarray, classes: np.ndarray) -> np.ndarray:

@@ -172,6 +172,21 @@ class LinearResponse(Response):
             return None
         return Adjustment(self.adjusted_for, self.strata, self.features)
 
+    def averaged(self, clusters: Units) -> "LinearResponse":
+        """With the means of the rows' terms, which are no terms of the means."""
+        means = super().averaged(clusters)
+        if not self.is_flexible or self._adjustment is None or clusters.sizes is None:
+            return means
+        assert self.covariates is not None
+        rows, first = clusters.all_rows(), clusters.first_rows()[clusters.labels()]
+        if np.array_equal(self.covariates[rows], self.covariates[first]):
+            return means
+        fit = Regression(self.columns, self.adjusted_for, self.strata)
+        terms = self._adjustment.terms(
+            lambda _: iter([(fit, fit.fitted[:1])]), means.count
+        )
+        return Response.averaged(replace(self, covariates=terms.T), clusters)
+
     def _regression(self, scale: np.ndarray | None = None) -> Regression:
         """On the terms that the response needs."""
         fit = Regression(self.columns, self.adjusted_for, self.strata, scale)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.stats import rankdata
 
 from .adjustment import curves
 from .arrangements import ranks_within
@@ -62,6 +63,19 @@ class Series:
         return math.ceil(3 * self.memory)
 
 
+def _tamed(X: np.ndarray) -> np.ndarray:
+    """X, with ranks for each column whose few wild cells would hide its order."""
+    squares = np.square(X - X.mean(axis=0))
+    is_wild = squares.max(axis=0, initial=0) > min(25, len(X) / 3) * squares.mean(
+        axis=0
+    )
+    if not is_wild.any():
+        return X
+    X = X.copy()
+    X[:, is_wild] = rankdata(X[:, is_wild], axis=0)
+    return X
+
+
 def as_series(
     X: np.ndarray, groups: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -72,6 +86,7 @@ def as_series(
 
 def declared_series(X: np.ndarray, chains: np.ndarray | None) -> Series:
     """Rows that are known to be chains, interleaved or as labelled."""
+    X = _tamed(X)
     if chains is None:
         count, pvalue = interleaving(as_series(X, None)[0])
         chains = np.arange(len(X)) % (count if pvalue < _FALSE_X else 1)
@@ -90,11 +105,11 @@ def find_series(
 
     `residuals` are rows. `others` are further columns that a table may be sorted by.
     """
-    y = None if residuals is None else centred(residuals, None)
+    y = None if residuals is None else centred(_tamed(residuals.T).T, None)
     is_free = y is not None and min(chance(y), interleaving(y)[1]) > _FALSE_Y
     if is_free and not is_declared:
         return None
-    count, pvalue = _evidence(X, groups)
+    count, pvalue = _evidence(X := _tamed(X), groups)
     if pvalue < _FALSE_X and (patched := _without_stuck_runs(X)) is not X:
         X, (count, pvalue) = patched, _evidence(patched, groups)
     if pvalue >= _FALSE_X and not is_declared:

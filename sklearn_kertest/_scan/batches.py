@@ -18,13 +18,14 @@ from .._engine.arrays import (
     to_device,
 )
 from .._engine.cores import serial_blas
+from .._engine.lines import LINE_RANK, LINE_ROWS
 from .._engine.storage import DENSE_ROWS
 from .._engine.tasks import for_each, map_jobs
 from .._inference.problem import Problem
 from .._inference.result import Request, Resamples, Result
 from .._inference.statistic import is_low_rank
 from .._inference.step_down import Intervals, merge_intervals, reach_intervals
-from .._matrices import KernelSpec
+from .._matrices import KernelSpec, factors_on_a_line
 from .._search.grid import SearchGrid
 from .feature_sets import FeatureSets
 
@@ -109,6 +110,12 @@ class BatchRunner:
                 rank, self.plan.problem.design.units.count // 3
             ):
                 return 1
+            if (
+                width == 1
+                and LINE_ROWS <= n <= DENSE_ROWS
+                and factors_on_a_line(spec.kernel)
+            ):
+                rank = LINE_RANK
             # About how many float64 numbers one set keeps alive.
             numbers += n * (8 * spec.regularization.size + 2 * width)
             numbers += n * (rank if is_low_rank(rank, n) else 3 * n + width)

@@ -35,6 +35,7 @@ from .._data.columns import read_labels
 from .._data.curves import curves_like, flatten_curves
 from .._data.features import Features
 from .._data.frames import Frame, check_aligned, count_rows
+from .._data.smoothness import are_on_grid
 from .._inference.limits import check_feasible
 from .._inference.problem import Problem
 from .._inference.resamplers import Refits
@@ -46,7 +47,7 @@ from .._subsets.changes import direction
 from .._validation import Seed, check_number, check_option, draw_seed
 from ..metrics import _Scorer
 from .calibration import Calibrated, Calibration
-from .curve_grid import are_on_grid, curve_grid
+from .curve_grid import curve_grid
 from .data import SearchData
 from .default_grid import default_grid, subset_params
 from .grid import ParamGrid, SearchGrid, parameter_columns

@@ -18,6 +18,8 @@ from .scores import ALL_MISSING, LOCATION, NO_COLUMN, VALUE, missing_scores
 
 # The draws resolve a twenty-fifth of the level.
 _HITS = 25
+# A column that separates the groups gets the effect of this correlation.
+_LARGEST = 0.99
 
 
 @dataclass(frozen=True)
@@ -132,23 +134,22 @@ def _effects(
 ) -> tuple[np.ndarray, list[str]]:
     """In standard deviations, with the class or the response that each is about."""
     vectors, response = evidence.vectors[0, scores].astype(float), design.response
+    vectors *= evidence.dilution[0, scores, None]
     if not isinstance(response, LinearResponse):
-        n_units = np.count_nonzero(vectors, axis=1).clip(1)
-        means = vectors.sum(axis=1) / n_units
-        return means / np.sqrt(np.maximum(1 / n_units - means**2, 1e-12)), [""] * len(
-            scores
-        )
+        r = (vectors.sum(axis=1) / vectors.shape[1] ** 0.5).clip(-_LARGEST, _LARGEST)
+        return r / np.sqrt(1 - r * r), [""] * len(scores)
     if not len(scores):
         return np.empty(0), []
     residuals = response.residuals
     norms = np.sqrt(np.vecdot(residuals, residuals))
     correlations = vectors @ residuals.T / np.where(norms > 0, norms, 1)
     which = np.abs(correlations).argmax(axis=1)
-    r = np.take_along_axis(correlations, which[:, None], 1)[:, 0].clip(-0.9999, 0.9999)
+    r = np.take_along_axis(correlations, which[:, None], 1)[:, 0].clip(-1, 1)
     if response.classes is None or response.levels is None:
         return r, [f" with response {k}" * (len(residuals) > 1) for k in which]
     codes, sizes = np.unique(response.classes, return_counts=True)
     levels, shares = response.levels[codes].tolist(), sizes / sizes.sum()
+    r = r.clip(-_LARGEST, _LARGEST)
     effects = r / np.sqrt((1 - r * r) * (shares * (1 - shares))[which])
     if len(levels) == 2:
         return effects * (1 if levels[1] > levels[0] else -1), [""] * len(scores)

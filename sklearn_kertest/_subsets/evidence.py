@@ -32,6 +32,12 @@ def log_tail(chi_square: np.ndarray, df: np.ndarray | int) -> np.ndarray:
     return excess / 2 + bound
 
 
+def _dilution(values: np.ndarray, sizes: np.ndarray, centres: bool) -> np.ndarray:
+    values = values - centres * values.mean(axis=1, keepdims=True)
+    means = values @ Clusters(sizes).averaging.T
+    return np.sqrt(means**2 @ sizes / (np.vecdot(values, values) + 1e-30))
+
+
 @dataclass(frozen=True)
 class Members:
     """What is known of each score, in arrays of shape (n_sets, n_scores)."""
@@ -56,6 +62,8 @@ class Evidence:
     members : Members
     vectors : ndarray of shape (n_sets, n_scores, n_units)
         The scores, less what the covariates explain, and of norm 1.
+    dilution : ndarray of shape (n_sets, n_scores)
+        What turns a correlation among the units into one among their rows.
     """
 
     def __init__(
@@ -77,6 +85,7 @@ class Evidence:
         self.members = members = Members(
             *(np.full(shape, fill) for fill in (-1, NO_COLUMN, NO_COLUMN, np.nan, 0.0))
         )
+        self.dilution = np.ones(shape)
         self._precision = np.zeros((len(null.weights), *shape))
         self._skew, self._heavy = np.zeros((2, *self._precision.shape))
         start = 0
@@ -109,6 +118,7 @@ class Evidence:
         self, values: np.ndarray, units: Units, at: tuple[np.ndarray, np.ndarray]
     ) -> None:
         if units.sizes is not None:
+            self.dilution[at] = _dilution(values, units.sizes, self.null.centres)
             values = values @ Clusters(units.sizes, not self.null.centres).averaging.T
         vectors = self.null.residuals(values).astype(np.float32, copy=False)
         norms = np.vecdot(vectors, vectors)

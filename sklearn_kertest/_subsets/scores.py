@@ -140,7 +140,7 @@ def _number_scores(
     order = np.argsort(cells) + n * np.arange(len(cells))[:, None]
     ordered = cells.take(order)
     is_new = np.ones(cells.shape, dtype=bool)
-    np.not_equal(ordered[:, 1:], ordered[:, :-1], out=is_new[:, 1:])
+    is_new[:, 1:] = _steps(ordered)
     starts = np.flatnonzero(is_new)
     counts = np.diff(starts, append=cells.size)
     ranks = np.empty(cells.shape)
@@ -170,9 +170,23 @@ def _number_scores(
     owners, first = np.unique(starts[runs] // n, return_index=True)
     # Among few values, the polynomials have said it all.
     is_fine = is_new[owners].sum(axis=1) > 5
-    owners, marks = owners[is_fine], ordered.take(starts[runs[first[is_fine]]])
-    values = (cells[owners] == marks[:, None]).astype(np.float32)
+    owners, at = owners[is_fine], order.take(starts[runs[first[is_fine]]])
+    values = (ranks[owners] == ranks.take(at)[:, None]).astype(np.float32)
+    marks = cells.take(at)
     yield Scores(POINT_MASS, values, sets[owners], places[owners], marks=marks)
+
+
+def _steps(ordered: np.ndarray) -> np.ndarray:
+    """Where sorted rows rise by more than rounding, which ranks would magnify."""
+    low, high = ordered[:, :-1], ordered[:, 1:]
+    rises = low != high
+    near = np.nonzero(rises & (high - low <= 1e-7 * np.abs(high)))
+    low, high = low[near], high[near]
+    with np.errstate(over="ignore"):
+        is_cast = (low == high.astype(np.float32)) | (high == low.astype(np.float32))
+    is_whole = (low == np.rint(low)) & (high == np.rint(high))
+    rises[near] = is_whole | ~(is_cast | (high - low <= 1e-15 * np.abs(high)))
+    return rises
 
 
 def _polynomials(x: np.ndarray, known: np.ndarray, degree: int = 4) -> list[np.ndarray]:

@@ -265,6 +265,12 @@ def test_the_summary_names_the_groups():
     assert "3 (4 rows), 5 (3 rows), 8 (3 rows)" in summary
 
 
+def test_among_many_copies_a_row_may_occur_four_times(rng):
+    X = rng.normal(size=(200, 3))
+    assert find_copies(X[np.r_[:200, 0:120:3, 0, 0]], None).max() == 199
+    assert find_copies(X[np.r_[:200, 0:9:3, 0, 0]], None).max() == 202
+
+
 def hidden_series(rng, how):
     slow = signal.lfilter([0.44], [1, -0.9], rng.normal(size=1000))
     X = rng.normal(size=(1000, 100 if how == "one of many columns" else 3))

@@ -40,6 +40,9 @@ def find_copies(X: np.ndarray, record: np.ndarray | None) -> np.ndarray | None:
         return None
     if _could_coincide(distinct, len(X), int(n_copied)):
         return None
+    if n_copied >= 10 * np.count_nonzero(counts > _MOST_COPIES):
+        # Where many rows were copied, a few were copied more often.
+        is_copied = counts[kinds] <= 2 * _MOST_COPIES - 1
     own = np.where(is_copied, first[kinds], np.arange(len(X)))
     return np.unique(own, return_inverse=True)[1]
 

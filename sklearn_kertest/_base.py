@@ -17,8 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from . import _summary
 from ._curves import evened_out, reconstructs
-from ._data.curves import check_same_grid
-from ._data.features import Features, is_finite, read_features
+from ._data.features import Features, read_features
 from ._data.frames import Frame, check_aligned
 from ._data.scaling import TableScaler
 from ._data.tables import Schema
@@ -37,13 +36,13 @@ from ._nulls.design import Design
 from ._subsets.changes import missing_text
 from ._validation import (
     Seed,
+    check_auto_or_bool,
     check_level,
     check_number,
     check_option,
     draw_seed,
     fresh_fit,
 )
-from .distributions import Measure
 from .kernels import Gaussian
 
 Self = TypeVar("Self", bound="KernelMixin")
@@ -142,10 +141,7 @@ class BaseKernelTest(KernelMixin, ShowsVerdict, metaclass=ABCMeta):
     def _check_parameters(self) -> None:
         check_option(self.method, "method", self._methods)
         check_level(self.alpha)
-        if not (isinstance(self.serial, bool | np.bool_) or self.serial == "auto"):
-            raise ValueError(
-                f'serial must be "auto", True or False; got {self.serial!r}.'
-            )
+        check_auto_or_bool(self.serial, "serial")
         if isinstance(self.kernel, type):
             raise ValueError(
                 f"kernel is a class; make an instance, as in {self.kernel.__name__}()."
@@ -240,8 +236,6 @@ def request_of(test: BaseKernelTest, keep: bool = False) -> Request:
 def as_rows(
     test: BaseKernelTest, X: Frame, metadata: Metadata
 ) -> tuple[Frame, Metadata]:
-    if isinstance(target := getattr(test, "distribution", None), Measure):
-        check_same_grid(X, target.grid, "the measure")
     return test._as_rows(X, metadata)
 
 
@@ -299,8 +293,7 @@ def record(test: BaseKernelTest, fitted: Fitted, metadata: Metadata) -> None:
     test._tested += ", given the covariates" * ("covariates" in test._required)
     test._tested += ", within each stratum" * (design.response.strata is not None)
     test._missing, features = None, fitted.features
-    values = features.values.data if features.is_sparse else features.values
-    if test.reject_ and schema_for([test.kernel_]) and not is_finite(values):
+    if test.reject_ and schema_for([test.kernel_]) and not features.are_finite():
         test._missing = missing_text(features, design, test.alpha)
     test._set_own_attributes(fitted)
 

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 
 from ._base import BaseKernelTest, Metadata, metadata_requests, rescore
 from ._data.chains import Chains, flatten_chains
+from ._data.curves import check_same_grid
 from ._data.features import Features, read_features
 from ._data.frames import Frame
 from ._data.tables import Schema
@@ -253,6 +254,8 @@ class KSDGoodnessOfFit(BaseKernelTest):
         return IMQ(transform=None if on_curves else Whitener(with_mean=False))
 
     def _as_rows(self, X: Frame, metadata: Metadata) -> tuple[Frame, Metadata]:
+        if isinstance(self.distribution, Measure):
+            check_same_grid(X, self.distribution.grid, "the measure")
         X, gradients, chains = flatten_chains(X, metadata.get("gradients"))
         if chains is None:
             return X, metadata

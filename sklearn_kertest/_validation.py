@@ -44,6 +44,12 @@ def check_rng(random_state: Seed) -> np.random.RandomState | np.random.Generator
     return check_random_state(random_state)
 
 
+def check_auto_or_bool(value: object, name: str) -> None:
+    is_auto = isinstance(value, str) and value == "auto"
+    if not (is_auto or isinstance(value, bool | np.bool_)):
+        raise ValueError(f'{name} must be "auto", True or False; got {value!r}.')
+
+
 def draw_seed(*random_states: Seed) -> int:
     """One integer from the first of nested estimators' random states that is set."""
     rng = check_rng(next((state for state in random_states if state is not None), None))

@@ -75,7 +75,7 @@ def read_columns(data: Frame, name: str, n_rows: int) -> list[Column]:
     """
     labels = column_labels(data)
     raw: list[Frame] | None = series_of(data)
-    if raw is None and _is_categorical(data):
+    if raw is None and is_categorical(data):
         raw = [data]
     elif raw is None:
         table = _as_host_array(data)
@@ -105,7 +105,7 @@ def read_labels(data: Frame, name: str, n_rows: int) -> Column:
     return _code(np.unique(table, axis=0, return_inverse=True)[1].ravel())
 
 
-def _is_categorical(column: object) -> bool:
+def is_categorical(column: object) -> bool:
     dtype = getattr(column, "dtype", None)
     return isinstance(dtype, nw.Categorical | nw.Enum) or str(dtype) == "category"
 
@@ -132,7 +132,7 @@ def _as_number(value: object) -> object:
 
 
 def _read_column(column: Frame, where: str) -> Column:
-    is_series, is_categorical = isinstance(column, nw.Series), _is_categorical(column)
+    is_series, has_levels = isinstance(column, nw.Series), is_categorical(column)
     values = np.asarray(column.to_numpy() if is_series else column)
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {where} is complex.")
@@ -144,7 +144,7 @@ def _read_column(column: Frame, where: str) -> Column:
     else:
         missing = values != values
     if values.dtype.kind == "O" and not missing.any():
-        if not is_categorical:
+        if not has_levels:
             values = np.fromiter(map(_as_number, values), object, len(values))
         is_number = np.array([isinstance(v, Real | np.bool_) for v in values])
         if is_number.all():
@@ -164,6 +164,6 @@ def _read_column(column: Frame, where: str) -> Column:
         )
     if values.dtype.kind in "Mm":
         values = values.astype(np.int64)
-    if values.dtype.kind in "fiu" and not is_categorical:
+    if values.dtype.kind in "fiu" and not has_levels:
         return Column(values)
     return _code(values)

@@ -223,6 +223,9 @@ class Features:
                 return None
         return np.array(list(first.values()))
 
+    def are_finite(self) -> bool:
+        return is_finite(self.values.data if self.is_sparse else self.values)
+
     def check_numbers(self, allow_nan: bool = False) -> None:
         """For kernels that take no categories."""
         for which, place, _ in self.categories():
@@ -233,7 +236,7 @@ class Features:
         self.check_finite(allow_nan)
 
     def check_finite(self, allow_nan: bool = False) -> None:
-        if is_finite(self.values.data if self.is_sparse else self.values):
+        if self.are_finite():
             return
         if self.is_sparse:
             entries = self.values.tocoo()

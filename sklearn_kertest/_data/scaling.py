@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._engine.arrays import Array, cast, namespace, spans, to_device, to_host
 from .._engine.points import Points, make_points
-from .features import Features, is_finite, read_features
+from .features import Features, read_features
 from .smoothness import are_on_grid
 from .tables import INFER, Schema
 
@@ -76,7 +76,7 @@ class Scaling:
     def apply(self, features: Features, centre: bool, is_fixed: bool = False) -> Points:
         """The rows. With `is_fixed`, their width does not depend on what is missing."""
         values = features.values
-        has_gaps = not is_finite(values.data if features.is_sparse else values)
+        has_gaps = not features.are_finite()
         if has_gaps or np.isfinite(self.high).any():
             values = self._filled(values, has_gaps)
         points = make_points(values, features.n_features)
@@ -243,9 +243,7 @@ class TableScaler(TransformerMixin, BaseEstimator):
 
     def selected(self, features: Features) -> Features:
         """The features that this uses, checked."""
-        if not is_finite(
-            features.values.data if features.is_sparse else features.values
-        ):
+        if not features.are_finite():
             features.check_finite(allow_nan=not are_on_grid(features))
         if self.columns is None:
             return features

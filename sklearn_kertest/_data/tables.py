@@ -13,6 +13,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils.validation import check_array
 
+from .columns import is_categorical
 from .frames import Frame, has_plain_numbers, series_of
 
 # Text with at most so many kinds of word, such as "n/a", may be numbers with gaps.
@@ -47,10 +48,10 @@ def read_table(X: Frame, schema: Schema) -> tuple[Frame, Schema]:
         else:
             cells, codes = _distinct(column, j)
             counts = np.bincount(codes, minlength=len(cells))
-            is_open = schema is INFER and not _is_categorical(column)
+            is_open = schema is INFER and not is_categorical(column)
             parsed = None
             if is_open or (known is None and schema is not INFER):
-                parsed = _parsed(cells, counts, lenient=not is_open)
+                parsed = _parsed(cells, lenient=not is_open)
             if parsed is None:
                 levels[j] = _repeated(cells, counts) if known is None else known
                 parsed = _codes(cells, levels[j]), False
@@ -75,10 +76,6 @@ def _columns(X: Frame, has_categories: bool) -> list[Frame] | None:
     # NumPy would turn the numbers in a list of mixed rows into strings.
     X = np.asarray(X, dtype=object if kind in "US" else None)
     return list(check_array(X, dtype=None, ensure_all_finite=False, input_name="X").T)
-
-
-def _is_categorical(column: Frame) -> bool:
-    return isinstance(column.dtype, nw.Categorical | nw.Enum)
 
 
 def _typed_numbers(column: Frame) -> tuple[np.ndarray, bool] | None:
@@ -143,9 +140,7 @@ def _number(cell: object) -> tuple[float, bool] | None:
     return None
 
 
-def _parsed(
-    cells: list[Hashable], counts: np.ndarray, lenient: bool
-) -> tuple[np.ndarray, bool] | None:
+def _parsed(cells: list[Hashable], lenient: bool) -> tuple[np.ndarray, bool] | None:
     """The cells as numbers, and whether they are dates; None if they are categories."""
     values, words, is_date = np.full(len(cells), np.nan), [], False
     for code, cell in enumerate(cells):

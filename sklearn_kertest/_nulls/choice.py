@@ -99,7 +99,7 @@ def _for_response(
     units, notes = rows.units, list(rows.notes)
     notes += identifier_notes(features, response.classes)
     if units.differ_in_size and method != "wild":
-        units = _with_usable_sizes(features, response, units, settings)
+        units = _with_usable_sizes(features, X, response, units, settings)
         if units.n_rows < rows.units.n_rows:
             text = (
                 "The clusters differ too much in size, so small ones were left out or "
@@ -144,9 +144,14 @@ def _suit_signs(means: LinearResponse, settings: Settings) -> bool:
 
 
 def _with_usable_sizes(
-    features: Features, response: LinearResponse, clusters: Units, settings: Settings
+    features: Features,
+    X: np.ndarray | None,
+    response: LinearResponse,
+    clusters: Units,
+    settings: Settings,
 ) -> Units:
-    X, means = some_columns(features), response.averaged(clusters)
+    X = some_columns(features) if X is None else X
+    means = response.averaged(clusters)
     # Both nulls fail where small clusters gather in a group and all lack a rare value.
     must_match = not _suit_signs(means, settings) or features.has_rare_values()
     units = trimmed(clusters, X, means.columns, means.classes, must_match)

@@ -44,7 +44,13 @@ from .._notebook import ShowsVerdict
 from .._nulls.choice import PUBLISHED_METHODS, RESAMPLING_METHODS
 from .._routing import check_test, route, score_test, split_metadata, split_pipeline
 from .._subsets.changes import direction
-from .._validation import Seed, check_number, check_option, draw_seed
+from .._validation import (
+    Seed,
+    check_auto_or_bool,
+    check_number,
+    check_option,
+    draw_seed,
+)
 from ..metrics import _Scorer
 from .calibration import Calibrated, Calibration
 from .curve_grid import curve_grid
@@ -404,11 +410,8 @@ def _chooses_maps(
 
 def _has_subsets(search: KernelSearchCV, test: BaseKernelTest) -> bool:
     is_callable = callable(search.scoring) and not isinstance(search.scoring, _Scorer)
-    if not isinstance(search.subsets, bool | np.bool_):
-        if not (isinstance(search.subsets, str) and search.subsets == "auto"):
-            raise ValueError(
-                f'subsets must be "auto", True or False; got {search.subsets!r}.'
-            )
+    check_auto_or_bool(search.subsets, "subsets")
+    if isinstance(search.subsets, str):
         return search.param_grid is None and sees_every_column(test) and not is_callable
     if search.subsets and (is_callable or is_precomputed(test.kernel)):
         raise ValueError(

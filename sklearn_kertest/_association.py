@@ -4,7 +4,6 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from ._base import BaseResponseTest, Fitted, metadata_requests, power_of, rescore
-from ._data.columns import read_columns
 from ._data.features import Features
 from ._inference.problem import Problem
 from ._matrices import KernelLike, kernel_matrix
@@ -15,7 +14,8 @@ from ._nulls.choice import (
     choose_design,
 )
 from ._nulls.design import Design
-from ._nulls.responses import Scheme, model_response
+from ._nulls.models import model_trait
+from ._nulls.responses import Scheme
 from ._validation import Seed, check_option
 
 
@@ -37,6 +37,7 @@ class KernelAssociationTest(BaseResponseTest):
         A kernel of :mod:`sklearn_kertest.kernels` or of scikit-learn, which sees the
         columns as given. None is a Gaussian kernel of median length scale on robustly
         scaled columns, which may be categories or dates and may have missing values.
+        For genotypes from a file, it is :class:`~sklearn_kertest.kernels.Variants`.
     regularization : float, default=None
         γ in ``K − K(nγI + K)⁻¹K``, where K is centred and scaled to trace n. A smaller
         γ gives weak directions more weight. Above 10,000 rows it needs `n_components`.
@@ -74,13 +75,14 @@ class KernelAssociationTest(BaseResponseTest):
     Attributes
     ----------
     statistic_ : float
-        :math:`T_n`, or SKAT's Q under ``method="skat"``.
+        :math:`T_n`, or SKAT's Q under ``method="skat"``. Where `Variants` is resampled
+        by itself, the sum includes the diagonal.
     pvalue_ : float
         The p-value, which is never 0.
     pvalue_method_ : str
         What gave the p-value: "exact" (enumeration), "permutation", "wild",
-        "bootstrap" (of a logistic model), "splitting", "bound" (it is below 1e-12), or
-        the name of an approximation.
+        "bootstrap" (of a logistic or Cox model), "splitting", "bound" (it is below
+        1e-12), or the name of an approximation.
     reject_ : bool
         Whether ``pvalue_ <= alpha``.
     snr_ : float
@@ -91,6 +93,8 @@ class KernelAssociationTest(BaseResponseTest):
         The kernel, with a number for its length scale and its transform frozen.
     serial_ : bool
         Whether the rows were treated as a series.
+    n_variants_, n_carriers_ : int
+        Under `Variants`, the variants that pass its filters, and their carriers.
     null_distribution_ : ndarray of shape (n_draws,)
         The resampled statistics, where the method resamples.
     n_features_in_ : int
@@ -125,7 +129,7 @@ class KernelAssociationTest(BaseResponseTest):
     _statistic_name = "Statistic"
 
     __metadata_request__fit, __metadata_request__score = metadata_requests(
-        "covariates", "strata", "clusters"
+        "covariates", "strata", "clusters", "kinship"
     )
 
     def __init__(
@@ -163,31 +167,40 @@ class KernelAssociationTest(BaseResponseTest):
         covariates: ArrayLike | None = None,
         strata: ArrayLike | None = None,
         clusters: ArrayLike | None = None,
+        kinship: ArrayLike | None = None,
     ) -> "KernelAssociationTest":
         """Run the test.
 
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The features, or a precomputed kernel matrix.
+            The features, a precomputed kernel matrix, or the genotypes of
+            :func:`~sklearn_kertest.io.read_plink`. With those, the other arguments are
+            matched by sample ID, and incomplete samples are left out.
         y : array-like of shape (n_samples,) or (n_samples, n_responses)
             The response. Strings, booleans and categoricals are classes, and so are
-            exactly two values. All other numbers are numbers.
+            exactly two values. All other numbers are numbers. Survival is a structured
+            array of an event flag and a time, or a frame of "time" and "event".
         covariates : array-like of shape (n_samples, n_covariates), default=None
             Numeric or categorical variables to adjust for: by least squares, or by a
-            logistic model if y is classes. An intercept is always included.
+            logistic model for classes, or Cox's for survival. There is an intercept.
         strata : array-like of shape (n_samples,), default=None
             Labels of rows that may be compared: y is permuted within each stratum.
+            For survival, each has a baseline hazard of its own.
         clusters : array-like of shape (n_samples,), default=None
             Labels of rows that belong together, such as visits of one subject. Each
             cluster counts as one unit, with its mean response and covariates.
+        kinship : {array-like, sparse matrix} of shape (n_samples, n_samples), \
+                default=None
+            How the samples are related, on any scale. y must be one continuous trait.
 
         Returns
         -------
         self : KernelAssociationTest
             The fitted test.
         """
-        return self._fit(X, y, covariates=covariates, strata=strata, clusters=clusters)
+        metadata = {"covariates": covariates, "strata": strata, "clusters": clusters}
+        return self._fit(X, y, **metadata, kinship=kinship)
 
     def score(
         self,
@@ -197,6 +210,7 @@ class KernelAssociationTest(BaseResponseTest):
         covariates: ArrayLike | None = None,
         strata: ArrayLike | None = None,
         clusters: ArrayLike | None = None,
+        kinship: ArrayLike | None = None,
     ) -> float:
         """Return the signal-to-noise ratio of the fitted kernel on these rows.
 
@@ -206,8 +220,8 @@ class KernelAssociationTest(BaseResponseTest):
             The features.
         y : array-like of shape (n_samples,) or (n_samples, n_responses)
             The response.
-        covariates, strata, clusters : array-like, default=None
-            As in :meth:`fit`. Covariates are required if `fit` had them.
+        covariates, strata, clusters, kinship : array-like, default=None
+            As in :meth:`fit`. Covariates and kinship are required if `fit` had them.
 
         Returns
         -------
@@ -215,7 +229,7 @@ class KernelAssociationTest(BaseResponseTest):
             The statistic over its null standard deviation.
         """
         metadata = {"covariates": covariates, "strata": strata, "clusters": clusters}
-        return rescore(self, X, y, **metadata)[0]
+        return rescore(self, X, y, **metadata, kinship=kinship)[0]
 
     def _problem(
         self,
@@ -225,12 +239,14 @@ class KernelAssociationTest(BaseResponseTest):
         covariates: ArrayLike | None = None,
         strata: ArrayLike | None = None,
         clusters: ArrayLike | None = None,
+        kinship: ArrayLike | None = None,
     ) -> Problem:
         """The mean of ``k(x_i, x_j) z_i z_j`` over pairs, for the residuals z of y."""
         self._require(y)
-        columns = [c.as_classes_if_binary() for c in read_columns(y, "y", X.n_rows)]
         is_flexible = self.adjustment == "auto" and self.method not in PUBLISHED_METHODS
-        response = model_response(columns, covariates, strata, is_flexible)
+        response = model_trait(
+            y, X.n_rows, covariates, strata, kinship, is_flexible, settings.is_genetic
+        )
         design = choose_design(X, response, settings, clusters)
         return Problem(design, kernel_matrix, _one_over_pairs)
 

@@ -5,12 +5,13 @@ import warnings
 from abc import ABCMeta, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.gaussian_process.kernels import Kernel
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -19,6 +20,8 @@ from . import _summary
 from ._curves import evened_out, reconstructs
 from ._data.features import Features, read_features
 from ._data.frames import Frame, check_aligned
+from ._data.genotypes import Genotypes
+from ._data.samples import matched
 from ._data.scaling import TableScaler
 from ._data.tables import Schema
 from ._engine.arrays import ALL, is_on_device, to_host
@@ -29,7 +32,7 @@ from ._inference import methods, tails
 from ._inference.limits import check_feasible
 from ._inference.problem import Evaluation, Problem
 from ._inference.result import Request, Result
-from ._matrices import KernelLike, KernelSpec, is_precomputed, schema_for
+from ._matrices import KernelLike, KernelSpec, is_precomputed, schema_for, takes_calls
 from ._notebook import ShowsVerdict
 from ._nulls.choice import Settings
 from ._nulls.design import Design
@@ -43,7 +46,8 @@ from ._validation import (
     draw_seed,
     fresh_fit,
 )
-from .kernels import Gaussian
+from .kernels import Gaussian, Variants
+from .kernels._genetic import count_variants
 
 Self = TypeVar("Self", bound="KernelMixin")
 #: The arguments of `fit` besides X and y, by name.
@@ -80,9 +84,10 @@ class KernelMixin(BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.input_tags.pairwise = is_precomputed(self.kernel)
+        tags.input_tags.pairwise = bool(is_precomputed(self.kernel))
         inputs, is_raw = tags.input_tags, schema_for([kernel_of(self)]) is not None
         inputs.allow_nan = is_raw or reconstructs([self.kernel]) is not None
+        inputs.allow_nan |= takes_calls(self.kernel)
         inputs.string, inputs.three_d_array = is_raw, not inputs.pairwise
         return tags
 
@@ -162,7 +167,8 @@ class BaseKernelTest(KernelMixin, ShowsVerdict, metaclass=ABCMeta):
 
     def _fit(self: Self, X: Frame, y: Frame, **metadata: Frame) -> Self:
         with fitting(self, X):
-            specs = [kernel_spec(self)]
+            specs = [kernel_spec(suited_to(self, X))]
+            X, y, metadata = matched(X, y, metadata)
             X, metadata = as_rows(self, X, metadata)
             check_aligned(X=X, y=y, **metadata)
             features, seed = read_x(self, X, specs), draw_seed(self.random_state)
@@ -229,6 +235,15 @@ def kernel_spec(test: BaseKernelTest) -> KernelSpec:
     return KernelSpec(kernel_of(test), test.n_components, np.array([gamma]))
 
 
+def suited_to(test: BaseKernelTest, X: Frame) -> BaseKernelTest:
+    """The test, or a copy with the default kernel for genotypes from a file."""
+    is_open = test.kernel is None and isinstance(test, BaseResponseTest)
+    if is_open and isinstance(X, Genotypes):
+        test = copy(test)
+        test.kernel = Variants()
+    return test
+
+
 def request_of(test: BaseKernelTest, keep: bool = False) -> Request:
     return Request(test.method, test.n_resamples, test.alpha, keep)
 
@@ -253,7 +268,9 @@ def pose(
     specs: Sequence[KernelSpec],
 ) -> Problem:
     """A test's problem for these kernels. Refuse it, or warn, as its design says."""
-    problem = test._problem(features, y, _settings(test, seed, specs), **metadata)
+    problem = test._problem(
+        features, y, _settings(test, seed, specs, features), **metadata
+    )
     if problem.design.refusal is not None:
         raise ValueError(problem.design.refusal)
     for note in problem.design.notes:
@@ -262,22 +279,40 @@ def pose(
     return problem
 
 
-def _settings(test: BaseKernelTest, seed: int, specs: Sequence[KernelSpec]) -> Settings:
+def _settings(
+    test: BaseKernelTest, seed: int, specs: Sequence[KernelSpec], features: Features
+) -> Settings:
     regularised = any(np.isfinite(spec.regularization).any() for spec in specs)
     approximate = any(spec.n_components for spec in specs)
     serial = test.serial if isinstance(test.serial, str) else bool(test.serial)
-    return Settings(seed, test.method, serial, test.alpha, regularised, approximate)
+    return Settings(
+        seed,
+        test.method,
+        serial,
+        test.alpha,
+        regularised,
+        approximate,
+        features.samples is not None
+        or any(isinstance(s.kernel, Variants) for s in specs),
+        all(spec.is_plain_variants for spec in specs),
+    )
 
 
 def record(test: BaseKernelTest, fitted: Fitted, metadata: Metadata) -> None:
     """Set a test's fitted attributes."""
     result, design = fitted.result, fitted.evaluation.problem.design
-    resolved = fitted.evaluation.resolved[fitted.kernel]
     test.statistic_, test.snr_ = float(result.statistic[0]), float(result.snr[0])
     test.pvalue_, test.pvalue_method_ = float(result.pvalue[0]), str(result.method[0])
-    test.kernel_, test.serial_ = resolved.kernel(), design.units.in_series
-    for name, value in resolved.attributes.items():
-        setattr(test, name, value)
+    test.serial_, test._samples = design.units.in_series, fitted.features.samples
+    test.kernel_ = kernel = fitted.evaluation.kernels[fitted.kernel][0].kernel
+    if isinstance(kernel, Variants):
+        test.kernel_, counts = clone(kernel), count_variants(fitted.features, [kernel])
+        test.n_variants_, test.n_carriers_ = (int(count[0]) for count in counts)
+    else:
+        resolved = fitted.evaluation.resolved[fitted.kernel]
+        test.kernel_ = resolved.kernel()
+        for name, value in resolved.attributes.items():
+            setattr(test, name, value)
     if result.resamples is not None:
         excess = result.resamples.excess[0].astype(np.float64)
         test.null_distribution_ = test.statistic_ + excess * result.deviation[0]
@@ -287,7 +322,7 @@ def record(test: BaseKernelTest, fitted: Fitted, metadata: Metadata) -> None:
     test.reject_ = bool(test.pvalue_ <= test.alpha)
     test._seed, test._notes = design.seed, [note.text for note in design.notes]
     test._counts = fitted.features.n_rows, design.units.n_rows, design.units.count
-    needed = ("covariates", "gradients")
+    needed = ("covariates", "gradients", "kinship")
     test._required = [name for name in needed if metadata.get(name) is not None]
     test._tested = test._null_hypothesis(design)
     test._tested += ", given the covariates" * ("covariates" in test._required)
@@ -309,7 +344,12 @@ def _why_uninformative(fitted: Fitted) -> str | None:
         return "X is constant: all its rows are equal"
     if varies:
         return None
+    kernel = fitted.evaluation.kernels[fitted.kernel][0].kernel
+    if isinstance(kernel, Variants) and not count_variants(features, [kernel])[0][0]:
+        return "No variant passes the kernel's filters"
     gram = fitted.evaluation.resolved[fitted.kernel].gram
+    if gram.own is not None:
+        return 'No two rows share a value, and only method="auto" sees single carriers'
     first = np.abs(to_host(gram.block(Block(slice(0, 1), ALL)))[0, 0])
     if first[1:].max() < 1e-12 * first[0]:
         return "The kernel is all but zero between rows: its length scale is too small"
@@ -328,13 +368,14 @@ def rescore(
                 "scikit-learn's searches, route them there with "
                 "sklearn.set_config(enable_metadata_routing=True)."
             )
+    X, y, metadata = matched(X, y, metadata)
     X, metadata = as_rows(test, X, metadata)
     check_aligned(X=X, y=y, **metadata)
     features = test._read(X, False, schema_for([test.kernel_]))
     resolved = type(test)(**test.get_params(deep=False) | test._resolved_params())
     specs = [kernel_spec(resolved)]
     with this_thread_only(is_on_device(X)):
-        settings = _settings(test, test._seed, specs)
+        settings = _settings(test, test._seed, specs, features)
         problem = resolved._problem(features, y, settings, **metadata)
         check_feasible(problem, specs, features.n_features)
         features = evened_out(features, problem.design, [test.kernel_])
@@ -354,10 +395,13 @@ def report(test: BaseKernelTest) -> tuple[str, list[tuple[str, str]]]:
     data = f"{n_rows:,} rows, {width:,} column{'s' * (width != 1)}"
     data += f", {n_used:,} rows tested" * (n_used != n_rows)
     data += f", in {n_units:,} independent units" * (n_units != n_used)
+    if hasattr(test, "n_variants_"):
+        data += f"; {test.n_variants_:,} variants in {test.n_carriers_:,} carriers"
     n_resamples = len(getattr(test, "null_distribution_", ()))
     verdict = "rejected" if test.reject_ else "not rejected"
     return test._title, [
         ("Null hypothesis", test._tested),
+        *[("Samples", test._samples)] * bool(test._samples),
         ("Data", data),
         *(("Design", note) for note in test._notes),
         ("Kernel", _summary.describe(test.kernel_, 110)),

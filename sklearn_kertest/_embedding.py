@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from ._data.features import Features, as_matrix, read_features
+from ._data.features import Features, as_matrix, kernel_of_distances, read_features
 from ._data.frames import Frame
 from ._engine.arrays import (
     Array,
@@ -20,6 +20,7 @@ from ._engine.cores import this_thread_only
 from ._engine.gram import Block
 from ._engine.tasks import map_threads
 from ._matrices import KernelLike, KernelResolver, is_precomputed, schema_for
+from .kernels import Variants
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Embedding:
     def of(
         cls, kernel: KernelLike, features: Features, weights: np.ndarray
     ) -> "Embedding":
+        if isinstance(kernel, Variants):
+            return cls(kernel, None, weights[:0])
         if is_precomputed(kernel):
             return cls(kernel, None, weights)
         # A copy, since the caller may go on to change X; new rows may be on any device.
@@ -45,6 +48,11 @@ class Embedding:
         return cls(kernel, features.with_matrix(rows.copy()), weights)
 
     def __call__(self, estimator: BaseEstimator, X: Frame) -> Array:
+        if isinstance(self.kernel, Variants):
+            raise ValueError(
+                "Variants takes its weights from the rows at hand, and so cannot be "
+                "evaluated at new ones. Use IBS, or Linear with weights."
+            )
         n_known = len(self.weights)
         if self.features is None:
             matrix = as_matrix(X)
@@ -54,6 +62,8 @@ class Embedding:
                     f"and the {n_known} fitted ones; got shape {matrix.shape}."
                 )
             Features(matrix, np.array([n_known]), range(n_known)).check_finite()
+            if is_precomputed(self.kernel) == "distances":
+                matrix = 1 + kernel_of_distances(matrix)
             return matrix @ to_device(self.weights, matrix)
         new = read_features(estimator, X, reset=False, schema=schema_for([self.kernel]))
         # New rows go first, so that an error about one of them gives its own number.

@@ -13,12 +13,13 @@ from sklearn.gaussian_process.kernels import RBF, Exponentiation, Kernel, Produc
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import validate_data
 
-from ._data.features import Features, as_matrix, is_finite
+from ._data.calls import imputed
+from ._data.features import Features, Precomputed, as_matrix, is_finite
 from ._data.grid import grid_from_names
 from ._data.rounding import without_rounding
 from ._data.scaling import Scaling, TableScaler
 from ._data.tables import INFER, Schema
-from ._engine.arrays import ALL, Array, memory_budget, on_host, to_device, to_host
+from ._engine.arrays import ALL, Array, memory_budget, on_host, take, to_device, to_host
 from ._engine.caching import cached_property
 from ._engine.cores import parallel_blas
 from ._engine.gram import Block, Clusters, Factor, Gram
@@ -28,7 +29,9 @@ from ._engine.seeds import Stream, generator
 from ._engine.spectral import nystroem
 from ._validation import same_value, weights_by_column
 from .distributions import Measure
-from .kernels import Gaussian, Linear, _BaseKernel, _NarrowGaussian, _ScaledKernel
+from .kernels import Distance, Gaussian, Linear, Variants
+from .kernels._base import _BaseKernel, _ScaledKernel
+from .kernels._scaled import _NarrowGaussian
 
 if TYPE_CHECKING:
     from ._inference.problem import Problem
@@ -64,8 +67,14 @@ def schema_for(kernels: Iterable[KernelLike]) -> Schema | None:
     return schemas[0] if all(schema is schemas[0] for schema in schemas) else None
 
 
-def is_precomputed(kernel: KernelLike) -> bool:
-    return isinstance(kernel, str) and kernel == "precomputed"
+def is_precomputed(kernel: KernelLike) -> Precomputed:
+    if isinstance(kernel, Distance) and kernel.metric == "precomputed":
+        return "distances"
+    return "kernel" if isinstance(kernel, str) and kernel == "precomputed" else None
+
+
+def takes_calls(kernel: object) -> bool:
+    return isinstance(kernel, _BaseKernel) and kernel._takes_calls
 
 
 def factors_on_a_line(kernel: KernelLike) -> TypeGuard[Gaussian]:
@@ -92,13 +101,17 @@ class KernelSpec:
     def is_subsets(self) -> bool:
         return isinstance(self.kernel, Subsets)
 
+    @property
+    def is_plain_variants(self) -> bool:
+        is_variants = is_formula(self.kernel) and isinstance(self.kernel, Variants)
+        return is_variants and bool(np.isinf(self.regularization).all())
+
     def rank(self, widths: np.ndarray) -> np.ndarray:
         """A bound on the rank of its matrix on sets of so many columns, or infinity."""
-        own = (
-            widths
-            if is_formula(self.kernel) and isinstance(self.kernel, Linear)
-            else np.inf
+        is_linear = is_formula(self.kernel) and isinstance(
+            self.kernel, Linear | Variants
         )
+        own = widths + isinstance(self.kernel, Variants) if is_linear else np.inf
         return np.minimum(own, np.full(len(widths), self.n_components or np.inf))
 
 
@@ -138,13 +151,23 @@ class KernelResolver:
         whole: Block | None = None,
         measure: Measure | None = None,
     ) -> None:
-        self.features, self.whole = features, whole or Block(ALL, ALL)
+        self._given, self.whole = features, whole or Block(ALL, ALL)
         self.measure = measure
         self._mapped: list[tuple[BaseEstimator | None, Mapped]] = []
 
+    @cached_property
+    def features(self) -> Features:
+        """With the missing calls of a file filled in, whatever the kernel."""
+        given = self._given
+        return (
+            given
+            if given.samples is None
+            else replace(given, values=imputed(given.values))
+        )
+
     def resolve(self, kernel: KernelLike) -> ResolvedKernel:
-        features = self.features
-        if is_precomputed(kernel):
+        features = self._given
+        if is_precomputed(kernel) and features.kernel_rows is not None:
             gram = Gram.from_matrix(features.values, features.kernel_rows)
             return ResolvedKernel(gram, lambda: kernel)
         if isinstance(kernel, _BaseKernel) and is_formula(kernel):
@@ -168,8 +191,11 @@ class KernelResolver:
     ) -> tuple[Mapped, np.ndarray, Callable[[], KernelLike]]:
         """The transformed rows, each set's length scale, and the resolved kernel."""
         kernel._check()
-        mapped = self.transformed(kernel.transform)
-        features, whole = self.features, self.whole
+        features, whole = self._given, self.whole
+        if kernel._takes_calls:
+            mapped = Mapped(make_points(features.values, features.n_features))
+        else:
+            mapped = self.transformed(kernel.transform)
         points = kernel._prepare(mapped.points, features.labels, features.columns)
         if points is not mapped.points:
             mapped = replace(mapped, points=points)
@@ -210,10 +236,12 @@ class KernelResolver:
         points = mapped.points
         gram = _formula(kernel, points, length_scale)
         n, width = points.values.shape[-2:]
-        if isinstance(kernel, Linear) and (
+        if isinstance(kernel, Linear | Variants) and (
             points.values.ndim == 3 or (width < n and 8 * n * width <= memory_budget())
         ):
-            scale = points.n_features[:, None, None] ** -0.5
+            scale = points.n_features[:, None, None] ** (
+                -0.5 * isinstance(kernel, Linear)
+            )
             factor = cache(lambda: Factor.centring(to_host(points.dense()) * scale))
             gram = Gram(n, gram.block, factor, width)
         elif factors_on_a_line(kernel) and points.are_single_columns:
@@ -226,7 +254,7 @@ class KernelResolver:
             if features is not None:
                 exact = Factor.centring(features)
                 gram = Gram(n, gram.block, lambda: exact, features.shape[2])
-        return ResolvedKernel(gram, resolved)
+        return ResolvedKernel(replace(gram, own=kernel._own(points)), resolved)
 
     def _resolve_compound(self, kernel: Kernel) -> ResolvedKernel:
         if isinstance(kernel, Exponentiation):
@@ -393,16 +421,36 @@ def kernel_matrix(
 ) -> ResolvedKernel:
     """The kernel between the rows, averaged over each pair of units."""
     resolved, design = resolver.resolve(spec.kernel), problem.design
+    own = resolved.gram.own
     gram, rank = resolved.gram, spec.n_components
     landmarks = None
     if rank is not None and rank < gram.n_rows and not 0 < gram.rank <= rank:
         rng = generator(design.seed, Stream.LANDMARKS)
         landmarks = np.sort(rng.choice(gram.n_rows, rank, replace=False))
-    elif problem.prefers_rows and gram.factor is None:
+    elif (
+        problem.prefers_rows
+        and gram.factor is None
+        and not isinstance(spec.kernel, Distance)
+    ):
         # With every kind of row among them, the landmarks give the kernel exactly.
         landmarks = resolver.features.distinct_rows(min(512, gram.n_rows // 4))
     if landmarks is not None:
+        if isinstance(spec.kernel, Distance):
+            gram = _about_a_row(gram)
         gram = nystroem(gram, landmarks)
     if design.units.sizes is not None:
-        gram = Clusters(design.units.sizes).average(gram)
-    return replace(resolved, gram=gram)
+        clusters = Clusters(design.units.sizes)
+        gram = clusters.average(gram)
+        own = None if own is None else own @ (clusters.averaging**2).T
+    return replace(resolved, gram=replace(gram, own=own))
+
+
+def _about_a_row(gram: Gram) -> Gram:
+    """The same to any test, but positive as Nyström's method needs it."""
+    first = gram.block(Block(slice(0, 1), ALL))
+    first = first - first[:, :, :1] / 2
+
+    def block(at: Block) -> Array:
+        return gram.block(at) - take(first, at.rows, 2).mT - take(first, at.columns, 2)
+
+    return Gram(gram.n_rows, block)

@@ -14,7 +14,7 @@ from ._inference.problem import Problem
 from ._matrices import kernel_matrix
 from ._nulls.choice import Settings, choose_design
 from ._nulls.design import Design
-from ._nulls.responses import model_response
+from ._nulls.models import model_response
 
 _STACK = (
     "To compare two samples, stack them: fit(*stack_samples(X1, X2)). For a numeric "
@@ -263,6 +263,8 @@ def _to_squared_mmd(design: Design) -> float:
 
 def _check_one_label_per_row(y: Frame, n_rows: int) -> None:
     shape = tuple(y.shape if hasattr(y, "shape") else np.asarray(y).shape)
+    if getattr(getattr(y, "dtype", None), "names", None) is not None:
+        raise ValueError("y must be labels. For survival, use KernelAssociationTest.")
     if shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(
             f"y must hold one group label for each of the {n_rows} samples in X; got "

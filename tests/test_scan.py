@@ -322,7 +322,7 @@ def test_selector_in_a_pipeline(rng):
     assert_allclose(pipeline[-1].coef_, 1)
     assert pd.DataFrame(scan.results_).columns.tolist() == [
         *("name", "n_listed", "n_matched", "statistic", "snr", "pvalue"),
-        *("pvalue_adjusted", "pvalue_method", "reject", "skipped"),
+        *("pvalue_adjusted", "pvalue_method", "reject", "leading", "skipped"),
     ]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from .._engine.arrays import check_size, to_host
-from .frames import Frame, column_labels, series_of
+from .frames import Frame, column_labels, count_rows, series_of
 
 # Each class costs as much time and memory as a column of numbers.
 MAX_CLASSES = 1000
@@ -131,18 +131,33 @@ def _as_number(value: object) -> object:
     return float(value.toordinal()) if isinstance(value, date) else value
 
 
+def _gaps(column: Frame, values: np.ndarray) -> np.ndarray:
+    if isinstance(column, nw.Series):
+        missing = column.is_null().to_numpy()
+        return missing | np.isnan(values) if values.dtype.kind == "f" else missing
+    if values.dtype.kind != "O":
+        return values != values
+    missing = np.array([v is None or (v == v) is not True for v in values.tolist()])
+    return missing & [not isinstance(v, np.generic) or v != v for v in values]
+
+
+def are_missing(data: Frame) -> np.ndarray:
+    """For each row of a vector, matrix or frame, whether it has a gap."""
+    if (columns := series_of(data)) is not None:
+        gaps = [_gaps(column, column.to_numpy()) for column in columns]
+    else:
+        table = _as_host_array(data)
+        fields = [table[name] for name in table.dtype.names or ()]
+        gaps = [_gaps(None, c) for c in fields or table.reshape(len(table), -1).T]
+    return np.any([np.zeros(count_rows(data), dtype=bool), *gaps], axis=0)
+
+
 def _read_column(column: Frame, where: str) -> Column:
     is_series, has_levels = isinstance(column, nw.Series), is_categorical(column)
     values = np.asarray(column.to_numpy() if is_series else column)
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {where} is complex.")
-    if is_series:
-        missing = column.is_null().to_numpy()
-    elif values.dtype.kind == "O":
-        missing = np.array([v is None or (v == v) is not True for v in values.tolist()])
-        missing &= [not isinstance(v, np.generic) or v != v for v in values]
-    else:
-        missing = values != values
+    missing = _gaps(column, values)
     if values.dtype.kind == "O" and not missing.any():
         if not has_levels:
             values = np.fromiter(map(_as_number, values), object, len(values))

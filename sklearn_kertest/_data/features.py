@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -22,7 +22,9 @@ from .._engine.arrays import (
     to_device,
     to_host,
 )
+from .._engine.caching import cached_property
 from .._engine.gram import Block, Gram
+from .calls import Calls
 from .curves import check_same_grid, flatten_curves, own_grid
 from .frames import (
     Frame,
@@ -33,10 +35,13 @@ from .frames import (
     make_frame,
     series_of,
 )
+from .genotypes import Genotypes
 from .grid import is_grid
 from .rounding import without_rounding
 from .tables import Schema, read_table
 
+#: What X is, if it is a matrix between the rows.
+Precomputed: TypeAlias = Literal["kernel", "distances"] | None
 Places: TypeAlias = np.ndarray | list[int]
 
 
@@ -59,6 +64,8 @@ class Features:
         The rows in use of a precomputed kernel.
     schema : Schema
         Which columns of X are codes of categories, and which dates.
+    samples : str or None
+        For genotypes from a file, which of its samples these are.
     """
 
     values: Array
@@ -68,6 +75,12 @@ class Features:
     library: nw.Implementation | None = None
     kernel_rows: np.ndarray | None = None
     schema: Schema = field(default_factory=Schema)
+    samples: str | None = None
+
+    @cached_property
+    def calls(self) -> Calls:
+        """The values as genotypes."""
+        return Calls.of(self.values if self.is_sparse else to_host(self.values))
 
     @property
     def n_rows(self) -> int:
@@ -310,7 +323,7 @@ def read_features(
     X: Frame,
     *,
     reset: bool = True,
-    precomputed: bool = False,
+    precomputed: Precomputed = None,
     convert: bool = True,
     schema: Schema | None = None,
 ) -> Features:
@@ -318,6 +331,10 @@ def read_features(
 
     Without a `schema`, X must be numbers.
     """
+    if isinstance(X, Genotypes) and not precomputed:
+        record_variants(estimator, X, reset)
+        values, width = np.asarray(X)[None], np.array(X.shape[1:])
+        return Features(values, width, X.variants.tolist(), samples=X._matched or "")
     if reset:
         estimator._own_grid = own_grid(X)
     check_same_grid(X, getattr(estimator, "_own_grid", None), "the fitted curves")
@@ -347,11 +364,38 @@ def read_features(
             "rows, not their kernel with the fitted rows that cross-validation passes. "
             "Use KernelSearchCV, or pass features."
         )
-    _check_kernel_matrix(matrix)
+    _check_symmetric(matrix)
+    if precomputed == "distances":
+        features = replace(features, values=kernel_of_distances(matrix, is_square=True))
+    else:
+        _check_kernel_matrix(matrix)
     return replace(features, kernel_rows=np.arange(matrix.shape[0]))
 
 
-def _check_kernel_matrix(matrix: Array) -> None:
+def record_variants(estimator: BaseEstimator, X: Genotypes, reset: bool) -> None:
+    if reset:
+        estimator.n_features_in_, estimator.feature_names_in_ = X.shape[1], X.variants
+        return
+    names = getattr(estimator, "feature_names_in_", X.variants)
+    if estimator.n_features_in_ != X.shape[1] or not np.array_equal(names, X.variants):
+        raise ValueError("X must have the variants that fit had, in the same order.")
+
+
+def kernel_of_distances(matrix: Array, is_square: bool = False) -> Array:
+    """``−D² / 2``, whose missing constant no test would see."""
+    distances = matrix.toarray() if sparse.issparse(matrix) else to_host(matrix)
+    rounding = 1e-6 * distances.max()
+    if distances.min() < -rounding or (
+        is_square and distances.diagonal().max() > rounding
+    ):
+        raise ValueError(
+            'With Distance("precomputed"), X must hold distances: none negative, and 0 '
+            'on the diagonal. For similarities, use kernel="precomputed".'
+        )
+    return to_device(distances**2 / -2, matrix)
+
+
+def _check_symmetric(matrix: Array) -> None:
     n = matrix.shape[0]
     if matrix.shape != (n, n):
         raise ValueError(
@@ -364,12 +408,17 @@ def _check_kernel_matrix(matrix: Array) -> None:
         gap = matrix[rows, rows.start :] - matrix[rows.start :, rows].T
         if float(xp.max(abs(gap))) > 1e-5 * max(high, -low):
             raise ValueError('With kernel="precomputed", X must be symmetric.')
+
+
+def _check_kernel_matrix(matrix: Array) -> None:
+    xp = namespace(matrix)
+    low, high = float(xp.min(matrix)), float(xp.max(matrix))
     diagonal = matrix.diagonal() if xp is np else xp.linalg.diagonal(matrix)
     is_hollow = high > 0 and low >= 0 and float(xp.max(diagonal)) <= 1e-6 * high
     if is_hollow and not _is_similarity(matrix):
         raise ValueError(
             'With kernel="precomputed", X must be a kernel matrix, but it looks like a '
-            "distance matrix. Convert distances D, as in np.exp(-D / np.median(D)). If "
+            "distance matrix. For distances, use kernels.Distance('precomputed'). If "
             "it is a kernel, put back its diagonal."
         )
 

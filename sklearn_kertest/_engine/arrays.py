@@ -137,6 +137,18 @@ def standardised(columns: np.ndarray) -> np.ndarray:
     return rows / rows.std(axis=1, ddof=1, keepdims=True)
 
 
+def whitened(rows: Array, scale: Array | None) -> Array:
+    """Dense or CSR rows times a factor for each column, or times a matrix."""
+    if scale is None:
+        return rows
+    if scale.ndim == 2:
+        return rows @ scale
+    if not sparse.issparse(rows):
+        return rows * scale
+    data = rows.data * scale[rows.indices]
+    return sparse.csr_array((data, rows.indices, rows.indptr), rows.shape)
+
+
 def spans(start: int, stop: int, size: int) -> list[slice]:
     """Cut a range into consecutive slices of at most `size` items."""
     size = max(1, size)

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from .arrays import ALL, Array, Index, namespace, spans, take, to_device, to_host
+from .cores import parallel_blas
 from .points import Pairs, Points
 from .tasks import for_each
 
@@ -65,13 +66,15 @@ class Gram:
     """A stack of symmetric matrices, one for each set.
 
     `block` returns a new float64 array of shape (n_sets, rows, columns). `factor`
-    returns the same matrices as a `Factor`, where the kernel has one.
+    returns the same matrices as a `Factor`, where the kernel has one. `own`, of shape
+    (n_sets, n_rows), is the part of the diagonal that a p-value should see.
     """
 
     n_rows: int
     block: Callable[[Block], Array]
     factor: Callable[[], Factor] | None = None
     rank: int = 0
+    own: np.ndarray | None = None
 
     @classmethod
     def from_factor(cls, factor: Factor) -> "Gram":
@@ -105,7 +108,16 @@ class Gram:
         """``scale_i · scale_j · (K_ij − c)``, where c is a usual value of K.
 
         A form that is orthogonal to the scale sees no c, which would only cost digits.
+        A matrix S as the scale gives ``S'(K − c)S``.
         """
+        if scale.ndim == 2:
+            matrices = self.whole("kinship")
+            matrices -= matrices.mean(axis=(1, 2), keepdims=True)
+            with parallel_blas(self.n_rows > 1000):
+                stack = np.stack([scale.T @ matrix @ scale for matrix in matrices])
+            return Gram(
+                self.n_rows, lambda at: take(take(stack, at.rows, 1), at.columns, 2) + 0
+            )
         some = np.linspace(0, self.n_rows - 1, min(self.n_rows, 32)).astype(int)
         sample = self.block(Block(some[::2], some[1::2]))
         usual = namespace(sample).mean(sample, axis=(1, 2), keepdims=True)

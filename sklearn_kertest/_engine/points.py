@@ -27,6 +27,8 @@ from .lines import LINE_ROWS, median_gap
 
 # Below this share of the squared norms, a squared distance is rounding error.
 _ROUNDING = 1e-13
+# A value is rare in under this share of the rows.
+_RARE = 0.05
 # The median distance is exact up to the first size, and from the second beyond it.
 _EXACT_MEDIAN_ROWS, _MEDIAN_SUBSAMPLE = 1000, 500
 
@@ -123,6 +125,22 @@ class Points:
     def norms(self) -> Array:
         """Squared norms of the rows as given."""
         return namespace(self.values).vecdot(self.values, self.values)
+
+    def rare_parts(self, power: int) -> np.ndarray | None:
+        """Each row's mean power of its departures in the nearly constant columns."""
+        some = to_host(self.dense(np.linspace(0, self.n_rows - 1, 16).astype(int)))
+        is_real = np.arange(some.shape[2]) < self.n_features[:, None]
+        ties = np.count_nonzero(some[:, 8:] == some[:, :8], axis=1)
+        if not np.any(is_real & (ties > 1)):
+            return None
+        values = to_host(self.values)
+        gaps = np.abs(values - np.median(values, axis=1, keepdims=True))
+        shares = np.mean(gaps > 0, axis=1)
+        # Imputed calls are many at times, but next to the usual value.
+        is_far = gaps > 0.1 * gaps.max(axis=1, keepdims=True)
+        is_rare = np.where(shares < 0.5, is_far.mean(axis=1), shares) < _RARE
+        found = (gaps**power @ is_rare[..., None])[..., 0] / self.n_features[:, None]
+        return found if found.any() else None
 
     def products(self, rows: Index, columns: Index) -> Array:
         return self.dense(rows) @ self.dense(columns).mT
@@ -285,6 +303,13 @@ class SparsePoints(Points):
     @cached_property
     def norms(self) -> Array:
         return np.maximum(self.centred_norms + 2 * self._offsets, 0)
+
+    def rare_parts(self, power: int) -> np.ndarray | None:
+        is_rare = (
+            np.asarray((self.values != 0).sum(axis=0)).ravel() < _RARE * self.n_rows
+        )
+        found = abs(self.values).power(power) @ is_rare / self.n_features
+        return found[None] if found.any() else None
 
     def _offset_products(self, rows: Index, columns: Index, offsets: Array) -> Array:
         products = (self.values[rows] @ self.values[columns].T).toarray()[None]

@@ -21,19 +21,21 @@ _N_DRAWS = 96
 def with_jumps(
     statistic: Statistic,
     sets: np.ndarray,
-    observed: np.ndarray,
+    lowest: np.ndarray,
     tail: np.ndarray,
     stalled: np.ndarray,
     seed: int,
 ) -> np.ndarray:
-    """Raise splitting's estimates to what it missed; replace those that stalled."""
+    """Raise splitting's estimates to what it missed; replace those that stalled.
+
+    `lowest` is what each candidate must reach, for all sets.
+    """
     null = statistic.null
     heavy = (
         np.square(null.weights).sum(axis=0) > _HEAVY_WEIGHT * null.energy / null.n_rows
     )
     if statistic.binned is not None or null.name == "wild" or not heavy.any():
         return tail
-    lowest = statistic.ties("float64").lowest_reaching(observed)
 
     def estimate(some: np.ndarray, rows: np.ndarray) -> np.ndarray:
         rng, evaluate = generator(seed, Stream.TILTS), statistic.snr_at(some, "float64")
@@ -44,7 +46,8 @@ def with_jumps(
                 draws, landed, log_mean = null.arrangements.tilted(
                     rows, heavy, tilt, count, rng
                 )
-                hits.append(evaluate(draws[None]).max(axis=1) >= lowest[some, None])
+                reached = evaluate(draws[None]) >= lowest[some, :, None]
+                hits.append(reached.any(axis=1))
                 n_landed.append(landed)
             log_means.append(log_mean)
         # Each draw counts by its chance under the null over that under all the tilts.
@@ -55,9 +58,8 @@ def with_jumps(
         return total + np.vecdot(shares, shares) / np.where(total > 0, total, 1)
 
     jumps = estimate(sets, heavy)
-    diagonal = statistic.gather(lambda form: np.moveaxis(form.storage.diagonal, 0, -1))
     for place in np.flatnonzero(stalled):
-        own = diagonal[sets[place]]
+        own = statistic.diagonals(sets[place])
         rows = (own > _HEAVY_ROW * np.abs(own).mean(axis=1, keepdims=True)).any(axis=0)
         jumps[place] = max(jumps[place], estimate(sets[[place]], rows)[0])
     return np.where(stalled & (jumps > 0), jumps, np.maximum(tail, jumps))

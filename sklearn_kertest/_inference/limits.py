@@ -34,6 +34,8 @@ def check_feasible(
     n, widths, total = float(units.n_rows), widths.astype(float), 0.0
     has_response = response.values is not None or response.classes is not None
     n_columns = len(problem.design.nulls[0].weights) if n <= MAX_EXACT_ROWS else 1
+    if problem.design.by_carriers:
+        specs, total = (), n * widths.sum() * _PER_ENTRY
     for spec in specs:
         rank = spec.rank(widths)
         if spec.n_components is not None and not has_response:

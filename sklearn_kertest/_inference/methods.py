@@ -6,6 +6,8 @@ from functools import partial
 
 import numpy as np
 
+from .._engine.arrays import Array
+from .._engine.gram import Gram
 from .._engine.spectral import Eigensystem
 from .._nulls.responses import LinearResponse
 from .._nulls.schemes import PermutationNull
@@ -118,6 +120,11 @@ def _skat(evaluation: Evaluation) -> Result:
     assert isinstance(response, LinearResponse)
     if np.isfinite(regularization := evaluation.kernels[0][0].regularization).all():
         (gram,) = Eigensystem.of(gram, evaluation.whole).grams(regularization)
+    if (
+        response.kinship is not None
+        and (scale := evaluation.problem.design.nulls[0].scale) is not None
+    ):
+        gram = _whitened(gram, scale)
     n = response.count
     terms = np.zeros(n), np.zeros(n), np.ones((1, n))
     if evaluation.problem.design.nulls[0].energy:
@@ -128,6 +135,14 @@ def _skat(evaluation: Evaluation) -> Result:
     snr, df = (statistic - mean) * precision, tails.chi_square_df(mean, precision)
     result = Result.untested(np.zeros(len(snr), int), statistic, deviation, snr, df)
     return result.with_pvalue(mixture_tail(statistic, weights), "skat")
+
+
+def _whitened(gram: Gram, scale: Array) -> Gram:
+    if gram.factor is None:
+        return gram.scaled(scale)
+    factor = gram.factor()
+    features = np.stack([scale.T @ own for own in factor.features])
+    return Gram.from_factor(replace(factor, features=features))
 
 
 _METHODS: dict[str, Method] = {

@@ -33,6 +33,8 @@ class Resampler(ABC):
     n_arrangements = math.inf
     #: The null, if it says how many values the statistic can take.
     null: Null | None = None
+    #: With fewer hits than this, the p-value is the one from `tail`.
+    few_hits = 1
 
     @abstractmethod
     def excess(self, draws: range, sets: np.ndarray, exhaustive: bool) -> np.ndarray:
@@ -107,6 +109,7 @@ def monte_carlo(resampler: Resampler, result: Result, request: Request) -> Resul
     early = adaptive and not (request.complete or exhaustive)
     tally = _Tally(resampler, early, exhaustive, request.keep)
     sets, tail = np.arange(len(tally.hits)), np.ones(len(tally.hits))
+    has_tail = np.zeros(len(sets), dtype=bool)
     if exhaustive or not adaptive:
         check_size(n_draws * (not adaptive), "The resamples", 'Use method="auto".')
         tally.run(sets, 0, int(resampler.n_arrangements) if exhaustive else n_draws)
@@ -119,10 +122,10 @@ def monte_carlo(resampler: Resampler, result: Result, request: Request) -> Resul
         guess = chi_square_tail(result.snr[sets], result.degrees_of_freedom[sets])
         far = (tally.hits[sets] == 0) & (guess < out_of_reach / 10)
         tally.run(sets[~far], look, n_draws)
-        beyond = np.flatnonzero(tally.hits == 0)
+        beyond = np.flatnonzero(tally.hits < resampler.few_hits)
         estimates = resampler.tail(beyond, request.rough) if len(beyond) else None
         if estimates is not None:
-            tail[beyond] = estimates
+            tail[beyond], has_tail[beyond] = estimates, True
         tally.run(sets[far & (tail[sets] > out_of_reach)], look, n_draws)
         if estimates is None:
             # Draw as many as resolve a tenth of the level, up to a hundredfold.
@@ -132,10 +135,11 @@ def monte_carlo(resampler: Resampler, result: Result, request: Request) -> Resul
     result = result.with_pvalue(
         tally.pvalue(), "exact" if exhaustive else resampler.name
     )
-    unreached, pvalue = tally.hits == 0, result.pvalue
-    if (split := unreached & (tail < pvalue)).any():
-        pvalue = np.where(split, tail, pvalue)
-        result.method[split] = "splitting"
+    unreached = tally.hits < resampler.few_hits
+    # Either estimate alone decides at any one level, so they do not add their errors.
+    most = resampler.few_hits / (1 + tally.n_draws)
+    pvalue = np.where(unreached & has_tail, np.minimum(tail, most), result.pvalue)
+    result.method[unreached & has_tail & (tail < most)] = "splitting"
     if (
         adaptive
         and resampler.null

@@ -12,10 +12,12 @@ from .._engine.gram import Block
 from .._engine.storage import DENSE_ROWS
 from .._matrices import Attributes, KernelResolver, KernelSpec, ResolvedKernel
 from .._nulls.design import Design
-from .._nulls.schemes import Null
+from .._nulls.schemes import Null, SignNull
 from .._subsets.evidence import Evidence
 from .._subsets.scores import Scores, table_scores
 from .._subsets.statistic import WithSubsets
+from ..kernels import Variants
+from .carriers import CarrierStatistic
 from .result import Result
 from .statistic import Statistic
 
@@ -52,7 +54,7 @@ class Problem:
         This looks at X and at y by themselves, so a permutation test stays exact.
         """
         few = np.zeros(features.n_sets, dtype=bool)
-        if self.design.units.count > DENSE_ROWS:
+        if self.design.units.count > DENSE_ROWS and not self.design.by_carriers:
             n_carriers = self.design.nulls[0].n_carriers
             few = features.unusual_share() * n_carriers < _FEW_CARRIERS
         return [
@@ -76,15 +78,19 @@ class Evaluation:
             features: KernelResolver(features.take_rows(rows), self.whole)
             for features in dict.fromkeys(features for _, features in kernels)
         }
-        self.resolved = [
-            problem.matrix(spec, resolvers[features], problem)
-            for spec, features in kernels
+        self._resolvers = resolvers
+
+    @cached_property
+    def resolved(self) -> list[ResolvedKernel]:
+        return [
+            self.problem.matrix(spec, self._resolvers[features], self.problem)
+            for spec, features in self.kernels
             if not spec.is_subsets
         ]
-        spec, features = kernels[-1]
-        self._scores = (
-            problem.scores(resolvers[features], problem) if spec.is_subsets else None
-        )
+
+    @cached_property
+    def _scores(self) -> list[Scores]:
+        return self.problem.scores(self._resolvers[self.kernels[-1][1]], self.problem)
 
     @cached_property
     def statistic(self) -> Statistic:
@@ -92,16 +98,37 @@ class Evaluation:
         return self.under(self.problem.design.nulls[0])
 
     def under(self, null: Null) -> Statistic:
+        design, has_subsets = self.problem.design, self.kernels[-1][0].is_subsets
+        if design.by_carriers and len(self._resolvers) == 1:
+            return self._of_carriers(null, has_subsets)
         grams = [
             (resolved.gram, spec.regularization)
             for resolved, (spec, _) in zip(self.resolved, self.kernels, strict=False)
         ]
-        seed, prefers_rows = self.problem.design.seed, self.problem.prefers_rows
-        if self._scores is None:
-            return Statistic(grams, null, self.whole, seed, prefers_rows)
-        units, n_sets = self.problem.design.units, self.kernels[-1][1].n_sets
-        evidence = Evidence(self._scores, units, null, n_sets)
-        return WithSubsets(grams, evidence, self.whole, seed, prefers_rows)
+        # Random signs leave the diagonal as it is.
+        sees_own = design.is_resampled and not isinstance(null, SignNull)
+        settings = self.whole, design.seed, self.problem.prefers_rows, sees_own
+        if not has_subsets:
+            return Statistic(grams, null, *settings)
+        evidence = Evidence(
+            self._scores, design.units, null, self.kernels[-1][1].n_sets
+        )
+        return WithSubsets(grams, evidence, *settings)
+
+    def _of_carriers(self, null: Null, has_singles: bool) -> Statistic:
+        design, features = self.problem.design, self.kernels[0][1]
+        kernels = [s.kernel for s, _ in self.kernels if isinstance(s.kernel, Variants)]
+        weights = [
+            k._weights(features.calls, features.labels, features.columns)
+            for k in kernels
+        ]
+        return CarrierStatistic(
+            design.units.averaged(features.calls.counts),
+            np.stack(weights, axis=1),
+            [kernel.rho for kernel in kernels],
+            design.variant_models[design.nulls.index(null)],
+            has_singles,
+        )
 
     def describe(
         self, statistic: Statistic, chosen: np.ndarray | None = None

@@ -29,7 +29,10 @@ class Maximum(Resampler):
         self.n_arrangements = statistic.arrangements.count
         self.ties = statistic.ties("float32")
         self._margin = statistic.ties("float64").margin(observed)
-        self._screens = statistic.binned is None
+        self._screens = statistic.binned is None and bool(statistic.parts)
+        if statistic.shares is not None:
+            # The tail ranks the candidates better than their common scale does.
+            self.few_hits = 10
 
     @cached_property
     def _every_arrangement(self) -> np.ndarray:

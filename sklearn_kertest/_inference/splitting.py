@@ -6,6 +6,9 @@ states sets the next bar and starts the next chains, until the bar is what was o
 
 Each candidate of a search has a bar of its own, and one that is passed will do. So a
 candidate whose tail matters only far out is not lost on the way there.
+Candidates that have `shares` keep their bars at tails in those proportions, until the
+last of them reaches what it showed itself. That calibrates the smallest of their
+p-values, with no approximation of any tail.
 """
 
 import math
@@ -18,6 +21,7 @@ from .._engine.seeds import Stream, generator
 from .._engine.storage import Dense, Evaluator
 from .._engine.tasks import map_threads
 from .._nulls.arrangements import Arrangements
+from .._nulls.patterns import Patterns
 from .importance import with_jumps
 from .statistic import Statistic
 
@@ -41,6 +45,8 @@ class Effort:
 
 
 PRECISE, ROUGH = Effort(96, 16, 24), Effort(32, 16, 8)
+# Where steps are cheap, less noise is worth having, since it is charged to the p-value.
+_AMPLE = Effort(256, 12, 24)
 
 
 @dataclass
@@ -49,6 +55,10 @@ class _Climb:
 
     sets: np.ndarray
     margin: np.ndarray
+    #: The candidates' own observed values.
+    own: np.ndarray
+    #: Whether the targets are the last.
+    is_last: np.ndarray
     #: The chains stay at or above one of these: (sets, candidates).
     bars: np.ndarray
     #: The next bars, and how many states of each chain have reached them.
@@ -76,7 +86,9 @@ def tail_by_splitting(
     seed: int,
 ) -> np.ndarray:
     """The chance that any candidate reaches `observed[sets]`; at least `BOUND`."""
-    if statistic.binned is not None:
+    if isinstance(statistic.binned, Patterns):
+        effort = _AMPLE if effort is PRECISE else effort
+    elif statistic.binned is not None:
         # Chains over a few bins forget their start sooner.
         effort = replace(effort, n_steps=effort.n_steps // 2)
     arrangements, n_states = statistic.arrangements, effort.n_chains * effort.n_steps
@@ -88,6 +100,7 @@ def tail_by_splitting(
     dtype = "float32" if any(isinstance(s, Dense) for s in storages) else "float64"
     margin, tail = statistic.ties(dtype).margin(observed), np.ones(len(observed))
     stalled, n_candidates = np.zeros(len(observed), bool), statistic.snr.shape[1]
+    lowest = np.repeat((observed - margin)[:, None], n_candidates, axis=1)
 
     def evaluator(some: np.ndarray) -> Evaluator:
         evaluate = statistic.snr_at(some, dtype, observed[some])
@@ -104,6 +117,8 @@ def tail_by_splitting(
         climb = _Climb(
             sets=some,
             margin=margin[some, None],
+            own=(statistic.snr - observed[:, None])[some],
+            is_last=np.zeros(count, dtype=bool),
             bars=np.full((count, n_candidates), -np.inf),
             targets=np.zeros((count, n_candidates)),
             counts=np.zeros((count, effort.n_chains)),
@@ -122,7 +137,14 @@ def tail_by_splitting(
         )
         while True:
             stalled[climb.sets] |= climb.n_rounds == effort.most_rounds - 1
-            current, done = _take_stock(climb, states, values, effort, rng)
+            current, done = _take_stock(
+                climb, states, values, effort, rng, statistic.shares
+            )
+            if statistic.shares is not None:
+                ends = observed[climb.sets, None] + climb.bars
+                lowest[climb.sets] = np.where(
+                    climb.is_last[:, None], ends, lowest[climb.sets]
+                )
             # Noise of variance σ² in ln p would raise the level by a factor of e^σ².
             tail[climb.sets] = np.exp(climb.log_chance + _INHERITANCE * climb.variance)
             done |= tail[climb.sets] <= BOUND
@@ -137,7 +159,7 @@ def tail_by_splitting(
     per_step = effort.n_chains * (width + 7 * n_candidates + statistic.width)
     size = min(2**18, memory_budget() // (8 * effort.n_steps)) // per_step
     map_threads(run, [sets[some] for some in spans(0, len(sets), size)])
-    tail = with_jumps(statistic, sets, observed, tail[sets], stalled[sets], seed)
+    tail = with_jumps(statistic, sets, lowest, tail[sets], stalled[sets], seed)
     return tail.clip(BOUND, 1)
 
 
@@ -147,6 +169,7 @@ def _take_stock(
     values: np.ndarray,
     effort: Effort,
     rng: np.random.Generator,
+    shares: np.ndarray | None,
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """Count a round, and go up a level where it will do.
 
@@ -155,7 +178,12 @@ def _take_stock(
     """
     n_sets, n_steps, n_chains, _ = states.shape
     each = np.arange(n_sets)[:, None]
-    targets = _next_bars(values, climb.bars, climb.margin)
+    if shares is None:
+        targets = _next_bars(values, climb.bars, climb.margin)
+        is_last = (targets == -climb.margin).all(axis=1)
+    else:
+        targets, is_last = _bars_of_equal_tails(values, climb, shares)
+    climb.is_last = np.where(climb.n_rounds == 0, is_last, climb.is_last)
     climb.targets = np.where(climb.n_rounds[:, None] == 0, targets, climb.targets)
     inside = _reach(values, climb.targets)
     found = inside.sum(axis=1, keepdims=True)
@@ -179,7 +207,7 @@ def _take_stock(
     seen = np.where(total > 0, total, n_steps)
     climb.log_chance += passed * np.log(seen / (climb.n_rounds * n_steps * n_chains))
     climb.variance += passed * n_chains * climb.counts.var(axis=1) / seen**2
-    ended = passed & ((total == 0) | (climb.targets == -climb.margin).all(axis=1))
+    ended = passed & ((total == 0) | climb.is_last)
     climb.bars[passed] = climb.targets[passed]
     climb.counts[passed], climb.n_rounds[passed] = 0, 0
     return [
@@ -219,6 +247,29 @@ def _next_bars(values: np.ndarray, bars: np.ndarray, margin: np.ndarray) -> np.n
     chosen = np.where(share(chosen) > 0.5, above, chosen)
     last = np.broadcast_to(-margin, bars.shape)
     return np.where(share(last) >= _KEPT_SHARE / 2, last, chosen)
+
+
+def _bars_of_equal_tails(
+    values: np.ndarray, climb: _Climb, shares: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Bars that each keep their share of the states, and whether they are the last."""
+    ordered, n_states = np.sort(values, axis=2), values.shape[2]
+    margin = np.maximum(climb.margin, 1e-4 * np.abs(ordered[..., -1]))
+    own, rank = climb.own - climb.margin, 0.7 * _KEPT_SHARE * n_states
+    reached = np.count_nonzero(values >= own[..., None], axis=2) / shares
+    fewest = reached.min(axis=1, keepdims=True)
+    is_last = fewest >= rank / 2
+    ranks = np.where(is_last, fewest, rank) * shares
+    places = -ranks.round().clip(1, n_states).astype(int)[..., None]
+    at = np.take_along_axis(ordered, places, axis=2)[..., 0]
+    # On a lattice, the ties at a bar may be far more than its share. It then goes above
+    # them, unless none is seen there and the candidate has further to go.
+    n_tied = np.count_nonzero(values >= (at - margin)[..., None], axis=2)
+    may_rise = (ordered[..., -1] > at + margin) | (at >= own) | (n_tied > n_states / 2)
+    bars = np.where((n_tied > 2 * ranks) & may_rise, at + margin, at - margin)
+    # The candidate with the smallest p-value stops at its own value.
+    bars = np.where(reached == fewest, np.minimum(bars, own), bars)
+    return np.maximum(bars, climb.bars), is_last[:, 0]
 
 
 def _walk(

@@ -6,15 +6,23 @@ from functools import partial
 
 import numpy as np
 
-from .._engine.arrays import ALL, Index, memory_budget, spans
+from .._engine.arrays import ALL, Index, memory_budget, spans, whitened
 from .._engine.bins import Bins
 from .._engine.caching import cached_property
 from .._engine.forms import Form
 from .._engine.gram import FEW_ROWS, MAX_DENSE_ROWS, Block, Gram
 from .._engine.spectral import Eigensystem
-from .._engine.storage import DENSE_ROWS, Dense, Evaluator, Factored, Storage
+from .._engine.storage import (
+    DENSE_ROWS,
+    Dense,
+    Evaluator,
+    Factored,
+    Storage,
+    diagonal_form,
+)
 from .._engine.tiled import SPARSE_ROWS, Tiled
 from .._nulls.arrangements import Arrangements
+from .._nulls.patterns import Patterns
 from .._nulls.schemes import Null, PermutationNull
 from . import tails
 from .tables import N_BINS, BinnedNull
@@ -54,7 +62,12 @@ class Statistic:
     seed : int
     prefers_rows : bool
         Whether bins would lose power, since a few rows carry the form.
+    sees_own : bool
+        Whether the SNR has the kernels' `own` diagonals, which `observed` never has.
     """
+
+    #: Where the candidates are to be judged each by its own tail, their shares.
+    shares: np.ndarray | None = None
 
     def __init__(
         self,
@@ -63,12 +76,13 @@ class Statistic:
         whole: Block,
         seed: int,
         prefers_rows: bool = False,
+        sees_own: bool = False,
     ) -> None:
         self.null = null
         self.parts: list[_Part] = []
         with np.errstate(over="ignore", invalid="ignore"):
             matrices = list(self._store_factors(kernels, whole))
-            self.binned = None
+            self.binned: BinnedNull | Patterns | None = None
             by_rows = prefers_rows and self._affords_rows(len(matrices))
             if null.n_rows > DENSE_ROWS and not by_rows:
                 self.binned = BinnedNull(null, seed)
@@ -82,14 +96,42 @@ class Statistic:
         self.arrangements: Arrangements = (self.binned or null).arrangements
         self.varies = self.gather(lambda form: form.norm > 0)
         self.observed = self.gather(lambda form: form.at(null.observed)) * self.varies
+        self._squares = np.einsum("qn,qn->n", null.weights, null.weights)
+        self._own = self._own_diagonals(kernels) if sees_own else None
+        tested = self.observed
+        if self._own is not None:
+            tested, self.varies = (
+                tested + self._own @ self._squares,
+                self.varies | self._own.any(axis=2),
+            )
         self.mean, self.deviation = self._moments()
         #: One over the deviation, or 0 where resampling changes nothing.
         self.precision = 1 / np.where(self.deviation > 0, self.deviation, np.inf)
-        self.snr = (self.observed - self.mean) * self.precision
+        self.snr = (tested - self.mean) * self.precision
         #: About how many numbers it takes to evaluate one set at one draw.
         self.width = self.snr.shape[1]
         #: The columns of each set's strongest subset, where a search has subsets.
         self.places = np.full((len(self.snr), 2), -1)
+
+    def _own_diagonals(
+        self, kernels: Sequence[tuple[Gram, np.ndarray]]
+    ) -> np.ndarray | None:
+        """Centred, of shape (sets, candidates, rows); none if no draw moves them."""
+        null, squares = self.null, self._squares
+        is_fixed = isinstance(null, PermutationNull) and np.ptp(squares) < 1e-9
+        if is_fixed or all(gram.own is None for gram, _ in kernels):
+            return None
+        own, first = np.zeros((*self.observed.shape, null.n_rows)), 0
+        for gram, values in kernels:
+            plain = first + np.flatnonzero(np.isinf(np.atleast_2d(values)[0]))
+            first += values.shape[-1]
+            if gram.own is not None:
+                found = whitened(
+                    gram.own, None if null.scale is None else null.scale**2
+                )
+                centred = found - found.mean(axis=1, keepdims=True)
+                own[:, plain] = (centred * (abs(centred) > 1e-12 * found))[:, None]
+        return own
 
     def _store_factors(
         self, kernels: Sequence[tuple[Gram, np.ndarray]], whole: Block
@@ -124,10 +166,8 @@ class Statistic:
     ) -> Form:
         null = self.null
         if null.scale is not None:
-            features, norms = (
-                features * null.scale[:, None].astype(features.dtype),
-                None,
-            )
+            scale, norms = null.scale.astype(features.dtype), None
+            features = np.stack([whitened(own.T, scale).T for own in features])
         return null.form(Factored(features, spectra, null.probes, norms))
 
     def _store_matrices(self, numbered: list[tuple[int, Gram]], whole: Block) -> None:
@@ -145,7 +185,9 @@ class Statistic:
             storage = Dense(grams, null.probes, null.centres, whole)
         else:
             bins = (
-                self.binned.bins if self.binned else Bins.without_patterns(null.n_rows)
+                self.binned.bins
+                if isinstance(self.binned, BinnedNull)
+                else Bins.without_patterns(null.n_rows)
             )
             storage = Tiled(grams, null.probes, null.centres, bins)
         shift = np.zeros(storage.diagonal.shape)
@@ -188,7 +230,12 @@ class Statistic:
         null = self.null
         known = [null.deviation(part.form) for part in self.parts]
         if len(exact := [d for d in known if d is not None]) == len(known):
-            return np.zeros(self.observed.shape), self._join(exact)
+            deviation = self._join(exact)
+            if self._own is not None:
+                # Under permutation, the diagonal is uncorrelated with the rest.
+                spread = self._squares.var(ddof=1) * np.vecdot(self._own, self._own)
+                deviation = np.hypot(deviation, np.sqrt(spread))
+            return np.zeros(self.observed.shape), deviation
         # In float64, so that a set's result does not depend on its neighbours.
         evaluate = self._forms(ALL, "float64")
         pieces = spans(0, len(_PILOT), self.largest_batch)
@@ -197,9 +244,17 @@ class Statistic:
         magnitude = self.gather(lambda form: form.storage.magnitude)
         deviation = pilot.std(axis=2) * magnitude
         # Draws that all tie say nothing of the scale, but the test is still valid.
-        scale = self.gather(lambda form: form.norm) * null.energy / null.n_rows
+        scale = (
+            (self.gather(lambda form: form.norm) + self._own_norm)
+            * null.energy
+            / null.n_rows
+        )
         deviation = np.where(deviation > 1e-6 * scale, deviation, scale)
         return pilot.mean(axis=2) * magnitude, deviation * self.varies
+
+    @property
+    def _own_norm(self) -> np.ndarray | float:
+        return 0.0 if self._own is None else np.linalg.norm(self._own, axis=2)
 
     @property
     def largest_batch(self) -> int:
@@ -211,8 +266,14 @@ class Statistic:
 
     @cached_property
     def _tables(self) -> list[Callable[[Index, str], Evaluator]]:
-        assert self.binned is not None
-        return [self.binned.tabulate(part.form) for part in self.parts]
+        assert isinstance(self.binned, BinnedNull)
+        own = self._own
+        return [
+            self.binned.tabulate(
+                part.form, 0.0 if own is None else own[:, part.candidates]
+            )
+            for part in self.parts
+        ]
 
     def _forms_at_weights(self, sets: Index, dtype: str) -> Evaluator:
         def prepare(form: Form) -> Evaluator:
@@ -224,7 +285,16 @@ class Statistic:
             return form.evaluator(sets, dtype, self.null.sums_to_zero)
 
         each = [prepare(part.form) for part in self.parts]
-        return lambda weights: self._join([evaluate(weights) for evaluate in each])
+        own = None
+        if self._own is not None:
+            magnitude = self.gather(lambda form: form.storage.magnitude[sets])
+            own = (self._own[sets] / magnitude[..., None]).astype(dtype)
+
+        def evaluate(weights: np.ndarray) -> np.ndarray:
+            values = self._join([form(weights) for form in each])
+            return values if own is None else values + diagonal_form(own, weights)
+
+        return evaluate
 
     def _forms_at_states(self, sets: Index, dtype: str) -> Evaluator:
         each = [table(sets, dtype) for table in self._tables]
@@ -275,8 +345,13 @@ class Statistic:
         return self._snr_at_weights(sets, "float64", 0)(self.null.project(weights))
 
     def weights_at(self, draws: np.ndarray) -> np.ndarray:
-        by_row = draws if self.binned is None else self.binned.by_row(draws)
-        return self.null.weights_at(by_row, "float64")
+        if isinstance(self.binned, BinnedNull):
+            draws = self.binned.by_row(draws)
+        return self.null.weights_at(draws, "float64")
+
+    def diagonals(self, which: int) -> np.ndarray:
+        """Those of one set's kernels, of shape (n_candidates, n_rows)."""
+        return self.gather(lambda f: f.storage.diagonal[:, which].T[None])[0]
 
     def for_tail(self) -> "Statistic":
         """One with the same far tail, which may be quicker to evaluate."""
@@ -286,6 +361,11 @@ class Statistic:
         if self.binned and any(isinstance(p.form.storage, Tiled) for p in self.parts):
             dtype = "float32"
         error = self.gather(partial(rounding_error, null=self.null, dtype=dtype))
+        error += (
+            (1e-13 if dtype == "float64" else 1e-5)
+            * self._own_norm
+            * self._squares.max()
+        )
         return Ties.of((error * self.precision).max(axis=1), self.null.n_rows, dtype)
 
     @cached_property

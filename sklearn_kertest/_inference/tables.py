@@ -37,11 +37,14 @@ class BinnedNull:
         """The null's own arrangements for those of the bins."""
         return self._variants[states[..., self._labels], np.arange(self.null.n_rows)]
 
-    def tabulate(self, form: Form) -> Callable[[Index, str], Evaluator]:
+    def tabulate(
+        self, form: Form, own: np.ndarray | float
+    ) -> Callable[[Index, str], Evaluator]:
         """What `Form.evaluator` is for weights, for states of the bins.
 
         With u the weights before any projection, ``u'Au`` is ``u'K₀u`` and corrections
         that are made of sums over the bins. So is what projecting u changes in it.
+        `own` is a diagonal to add, of shape (n_sets, n_candidates, n_rows).
         """
         null, bins, storage = self.null, self.bins, form.storage
         n_columns, (rank, n, n_sets, n_candidates) = bins.n_columns, form.right.shape
@@ -53,7 +56,7 @@ class BinnedNull:
             linear.append(storage.features)
             diagonal = diagonal - storage.diagonal
         # The last candidate is the identity matrix, whose form is the squared norm.
-        diagonal = np.dstack([rows_last(diagonal).mT, np.ones((n_sets, n, 1))])
+        diagonal = np.dstack([(rows_last(diagonal) + own).mT, np.ones((n_sets, n, 1))])
         steps, curvature = self._steps(form)
 
         def terms(patterns: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -51,6 +51,10 @@ class Arrangements(ABC):
         """Every distinct arrangement, once."""
         raise NotImplementedError
 
+    def tied_rows(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """A label that rows share if they are drawn as one; and any strata."""
+        return np.arange(self.n_rows), None
+
     def nudge(
         self, states: np.ndarray, shares: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
@@ -165,6 +169,9 @@ class Shuffles(Arrangements):
         keys &= mask
         rows = keys.view(np.int64) if dtype is np.uint64 else keys.astype(np.intp)
         return rows if self.strata is None else rows.take(self._ranks, axis=1)
+
+    def tied_rows(self) -> tuple[np.ndarray, np.ndarray | None]:
+        return np.arange(self.n_rows), self.strata
 
     @cached_property
     def _ranks(self) -> np.ndarray:
@@ -286,6 +293,9 @@ class Signs(Arrangements):
         self._blocks: Index = ALL if blocks is None else blocks
         self._n_signs = n_rows if blocks is None else int(blocks.max()) + 1
         self.count = _exp((self._n_signs - 1) * math.log(2))
+
+    def tied_rows(self) -> tuple[np.ndarray, np.ndarray | None]:
+        return np.arange(self._n_signs)[self._blocks], None
 
     def _signs(self, bits: np.ndarray) -> np.ndarray:
         return take(1 - 2 * bits.view(np.int8), self._blocks, axis=1)

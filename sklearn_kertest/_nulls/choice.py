@@ -13,8 +13,10 @@ from .columns import some_columns
 from .dependence import Rows, rows_for_response, rows_for_target
 from .design import Design, Note
 from .identifiers import identifier_notes
+from .kinship import RelatedResponse
 from .responses import LinearResponse, LogisticResponse, Response, Scheme
 from .sizes import trimmed
+from .survival import SurvivalResponse
 from .units import Units, deal
 
 RESAMPLING_METHODS = ("auto", "permutation", "wild")
@@ -25,6 +27,8 @@ PUBLISHED_METHODS = ("satterthwaite", "normal", "skat")
 _FEW_CLUSTERS = 10
 # Random frequencies are summed over at most this many pools of rows.
 _MAX_POOLS = 512
+# Beyond this skewness or excess kurtosis of the residuals, SKAT's tail fails.
+_SKEWED, _HEAVY_TAILED = 1.4, 3.0
 _BOTH = "so p is the larger of those from permutation and from random signs"
 
 
@@ -39,6 +43,9 @@ class Settings:
     #: Whether any kernel has a `regularization`, or has `n_components`.
     regularised: bool = False
     approximate: bool = False
+    #: Whether the rows are genotyped people, and whether each kernel is `Variants`.
+    is_genetic: bool = False
+    has_only_variants: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,6 +77,11 @@ def choose_design(
             "for several columns or classes."
         )
     design = _for_response(features, against, labels, settings)
+    is_resampled = settings.method in RESAMPLING_METHODS
+    by_carriers = is_resampled and settings.has_only_variants
+    design = replace(design, is_resampled=is_resampled, by_carriers=by_carriers)
+    if settings.method == "skat":
+        design = _with_skat_warning(design, features, settings)
     if refusal := _refusal(design, settings.method):
         return replace(design, refusal=refusal)
     return _with_limit(design, settings)
@@ -82,22 +94,31 @@ def _for_response(
     settings: Settings,
 ) -> Design:
     method, serial = settings.method, settings.serial
-    X = (
-        some_columns(features)
-        if method not in PUBLISHED_METHODS or serial is True
-        else None
+    is_survival, is_related = (
+        isinstance(response, SurvivalResponse),
+        isinstance(response, RelatedResponse),
     )
+    if (is_survival or is_related) and (clusters is not None or serial is True):
+        raise ValueError(
+            "clusters and serial=True do not go with survival or kinship. Keep one row "
+            "of each cluster; with kinship, let that say which rows belong together."
+        )
+    # People who share a rare genotype, or stand in order of ancestry, are no copies or
+    # series. So a set gets the same test alone as in a scan.
+    is_plain = method in PUBLISHED_METHODS or settings.is_genetic
+    X = None if is_plain and serial is not True else some_columns(features)
     if X is not None and response.is_flexible and response.covariates is not None:
         response = replace(response, features=X[:, :32])
     if serial is not True and clusters is not None:
         rows = Rows(Units.labelled(clusters.values))
-    elif X is None:
+    elif X is None or is_survival or is_related:
         rows = Rows(Units(features.n_rows))
     else:
         allows_signs = method in ("auto", "wild")
         rows = rows_for_response(X, response, serial, clusters, allows_signs)
     units, notes = rows.units, list(rows.notes)
-    notes += identifier_notes(features, response.classes)
+    if not settings.is_genetic:
+        notes += identifier_notes(features, response.classes)
     if units.differ_in_size and method != "wild":
         units = _with_usable_sizes(features, X, response, units, settings)
         if units.n_rows < rows.units.n_rows:
@@ -113,7 +134,11 @@ def _for_response(
     # Permutation fails where the spread is uneven. Signs fail where a few rows carry
     # the statistic, as when a group happens to lack a rare value of X.
     schemes: tuple[Scheme, ...] = (Scheme.PERMUTATION,)
-    if isinstance(response, LogisticResponse):
+    if is_survival:
+        schemes = (Scheme.FITTED_EVENTS,)
+    elif is_related:
+        schemes = (Scheme.SIGNS if method == "wild" else Scheme.PERMUTATION,)
+    elif isinstance(response, LogisticResponse):
         schemes = (Scheme.FITTED_CLASSES if rows.blocks is None else Scheme.SIGNS,)
     elif rows.blocks is not None and method != "wild" and features.has_rare_values():
         schemes = (Scheme.SIGNS, Scheme.PERMUTATION)
@@ -128,11 +153,41 @@ def _for_response(
     if Scheme.STUDENTISED in schemes or response.is_weighted:
         notes.append(Note("The spread of y follows the covariates, and is modelled."))
     constant = "y is constant" + " in each stratum" * (response.strata is not None)
+    if is_survival:
+        assert response.values is not None
+        n_events = response.values[:, 1].sum()
+        notes.append(Note(f"y is survival, with {n_events:,.0f} events (Cox model)."))
+        constant = "y has no event with another row at risk"
+    if isinstance(response, RelatedResponse) and len(response.columns):
+        share = response.heritability
+        notes.append(Note(f"Kinship explains {share:.0%} of the variance (REML)."))
     if response.is_flexible and len(response.adjusted_for) and len(response.columns):
         if count := len(response.terms) - len(response.adjusted_for):
             notes.append(Note(f"The covariates enter with {count} further term(s)."))
         constant = "y is a function of the covariates"
     return Design(units, response, schemes, settings.seed, tuple(notes), None, constant)
+
+
+def _with_skat_warning(
+    design: Design, features: Features, settings: Settings
+) -> Design:
+    """SKAT takes each score to be normal, and that of a rare variant is a few rows."""
+    if not (
+        design.nulls[0].energy and (settings.is_genetic or features.has_rare_values())
+    ):
+        return design
+    skewness, kurtosis = design.nulls[0].shape[:, 0, 0]
+    if abs(skewness) < _SKEWED and kurtosis < _HEAVY_TAILED:
+        return design
+    is_count = design.response.classes is not None or isinstance(
+        design.response, SurvivalResponse
+    )
+    cause = "there are too few cases" if is_count else "y is skewed or has outliers"
+    text = (
+        f'method="skat" is unreliable here: {cause}, so for rare variants its small '
+        'p-values are far too small. Use method="auto".'
+    )
+    return replace(design, notes=(*design.notes, Note(text, warns=True)))
 
 
 def _suit_signs(means: LinearResponse, settings: Settings) -> bool:
@@ -199,11 +254,14 @@ def _refusal(design: Design, method: str) -> str | None:
             'method="auto", or serial=False if the rows are independent.'
         )
     permutes = design.schemes[0] is Scheme.PERMUTATION
-    if method != "skat" and response.covariates is not None and not permutes:
+    is_modelled = response.covariates is not None or isinstance(
+        response, SurvivalResponse
+    )
+    if method != "skat" and is_modelled and not permutes:
         return (
-            f"method={method!r} relies on permutation moments, which do not hold with "
-            'covariates if y is classes or clusters differ in size. Use method="auto" '
-            'or method="skat".'
+            f"method={method!r} relies on permutation moments, which do not hold for "
+            "survival, or with covariates if y is classes or clusters differ in size. "
+            'Use method="auto" or method="skat".'
         )
     return None
 

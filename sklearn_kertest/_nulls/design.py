@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._engine.caching import cached_property
+from .patterns import VariantModel
 from .responses import NoResidualError, Response, Scheme
 from .schemes import Null
 from .units import Units, deal
@@ -32,10 +33,18 @@ class Design:
     refusal: str | None = None
     #: What it means if the weights are all zero.
     why_constant: str = "y is constant"
+    #: Whether the p-value is from resampling, which alone can see a kernel's diagonal.
+    is_resampled: bool = True
+    #: Whether all kernels are of variants, and resampling reads their carriers alone.
+    by_carriers: bool = False
 
     @cached_property
     def nulls(self) -> tuple[Null, ...]:
         return tuple(self.response.null(scheme, self.seed) for scheme in self.schemes)
+
+    @cached_property
+    def variant_models(self) -> tuple[VariantModel, ...]:
+        return tuple(VariantModel(null, self.seed) for null in self.nulls)
 
     @property
     def permutes_y(self) -> bool:
@@ -43,6 +52,7 @@ class Design:
         return (
             self.schemes == (Scheme.PERMUTATION,)
             and self.response.covariates is None
+            and self.response.kinship is None
             and (self.units.sizes is None or self.response.classes is not None)
         )
 

@@ -6,24 +6,19 @@ from enum import Enum
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import special
 
 from .._data.columns import (
-    Column,
-    check_few_classes,
     indicators,
-    read_columns,
-    read_labels,
 )
-from .._engine.arrays import standardised
+from .._engine.arrays import Array, standardised
 from .._engine.caching import cached_property
 from .._engine.gram import Clusters
 from .adjustment import Adjustment
 from .logistic import MAX_LOGISTIC_SIZE, fit_probabilities
 from .regression import Regression, orthonormal, principal
 from .schemes import LogisticNull, Null, PermutationNull, SignNull
-from .units import Units, check_enough
+from .units import Units
 
 Self = TypeVar("Self", bound="Response")
 
@@ -42,6 +37,7 @@ class Scheme(Enum):
     STUDENTISED = "permutation of residuals over their spread"
     SIGNS = "random signs"
     FITTED_CLASSES = "classes drawn from a logistic model"
+    FITTED_EVENTS = "events drawn from a Cox model"
     NONE = "none, since nothing varies"
 
 
@@ -80,6 +76,7 @@ class Response:
         Whether the covariates may act non-linearly, and on the spread.
     features : ndarray of shape (count, n_columns) or None
         Some columns of X, which help to choose such terms.
+    kinship : array of shape (count, count) or None
     """
 
     count: int
@@ -91,6 +88,7 @@ class Response:
     blocks: np.ndarray | None = None
     is_flexible: bool = False
     features: np.ndarray | None = None
+    kinship: Array = None
 
     def null(self, scheme: Scheme, seed: int) -> Null:
         return SignNull(self.count, seed)
@@ -110,6 +108,8 @@ class Response:
         }
         for name in parts.keys() & {"strata", "blocks"}:
             parts[name] = np.unique(parts[name], return_inverse=True)[1]
+        if self.kinship is not None:
+            parts["kinship"] = self.kinship[units][:, units]
         return replace(self, count=len(units), **parts)
 
     def permuted(self: Self, order: np.ndarray) -> Self:
@@ -290,7 +290,8 @@ class LinearResponse(Response):
             raise ValueError(
                 f"There are {len(sizes)} strata of about {np.median(sizes):.0f} rows, "
                 "and here each needs a coefficient of its own, since y cannot be "
-                "permuted (it is classes with covariates, or gets random signs). That "
+                "permuted (it is classes with covariates, or survival, or has kinship "
+                "or random signs). That "
                 f"needs at most {_MAX_STRATA} strata, of {_SMALL_STRATUM} rows or more "
                 "for classes. Merge strata, or leave out the covariates."
             )
@@ -398,36 +399,3 @@ def _fewest_rows(weights: np.ndarray) -> np.ndarray:
     if len(weights) == 1 or not weights.any():
         return weights
     return np.einsum("kq,qn->kn", principal(weights), weights)
-
-
-def model_response(
-    y: list[Column],
-    covariates: ArrayLike | None,
-    strata: ArrayLike | None,
-    is_flexible: bool = False,
-) -> LinearResponse:
-    """The model that suits the columns of y, with what else is known of the rows."""
-    if not y:
-        raise ValueError("y has no columns.")
-    n, values, adjusted = len(y[0].values), None, None
-    check_enough(n, "sample")
-    if len(y) == 1 and y[0].levels is not None:
-        check_few_classes(y[0], "y")
-        classes, levels = y[0].values, y[0].levels
-    else:
-        values, classes, levels = np.hstack([c.as_matrix() for c in y]), None, None
-    if covariates is not None:
-        if len(y) > 1 and any(column.levels is not None for column in y):
-            raise ValueError(
-                "With covariates, a binary or class column of y needs a logistic model "
-                "of its own. Test that column by itself."
-            )
-        columns = read_columns(covariates, "covariates", n)
-        for column in columns:
-            check_few_classes(column, "A column of covariates")
-        adjusted = np.hstack([c.as_matrix() for c in columns]) if columns else None
-    labels = None if strata is None else read_labels(strata, "strata", n).values
-    known = n, values, classes, levels, adjusted, labels, None, is_flexible
-    response = LinearResponse(*known)
-    is_logistic = classes is not None and len(response.adjusted_for)
-    return LogisticResponse(*known) if is_logistic else response

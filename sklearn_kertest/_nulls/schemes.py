@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from typing import TypeAlias
 
 import numpy as np
+from scipy import stats
 
 from .._engine import moments
-from .._engine.arrays import ALL, Index
+from .._engine.arrays import ALL, Index, whitened
 from .._engine.caching import cached_property
 from .._engine.forms import Form
 from .._engine.gram import Clusters
@@ -28,9 +29,9 @@ class Null(ABC):
     basis : ndarray of shape (rank, n_rows), optional
         An orthonormal basis of the intercept and covariates, which the weights are
         orthogonal to.
-    scale : ndarray of shape (n_rows,), optional
-        What the residuals were multiplied by to make their spread even, and so what
-        both sides of the kernel are.
+    scale : array of shape (n_rows,) or (n_rows, n_rows), optional
+        What the residuals were multiplied by to make them even and uncorrelated, and
+        so what both sides of the kernel are.
     """
 
     name: str
@@ -51,7 +52,9 @@ class Null(ABC):
     ) -> None:
         self.weights, self.arrangements, self.basis = weights, arrangements, basis
         self.n_rows = weights.shape[1]
-        self.scale = None if scale is None else scale / np.sqrt(np.mean(scale**2))
+        self.scale = (
+            None if scale is None else scale / np.sqrt((scale**2).sum() / self.n_rows)
+        )
         self.energy = float(np.vdot(weights, weights))
         #: The vectors that a storage must multiply: ones, the weights, the basis.
         self.probes = np.vstack([np.ones(self.n_rows), weights])
@@ -89,22 +92,28 @@ class Null(ABC):
         flat *= np.sqrt(self.rescaling(np.vecdot(flat, flat).sum(axis=0)))[:, None]
         return flat.reshape(weights.shape)
 
+    @property
+    def gain(self) -> float:
+        """What `project` multiplies a draw by, on average."""
+        rank = 1 if self.basis is None else len(self.basis)
+        return ((self.n_rows - 1) / (self.n_rows - rank)) ** 0.5
+
     def rescaling(self, energy: np.ndarray) -> np.ndarray:
         return self.energy / np.where(energy > 1e-20, energy, np.inf)
 
     def residuals(self, vectors: np.ndarray) -> np.ndarray:
         """What the weights can see of these rows."""
-        vectors = vectors if self.scale is None else vectors * self.scale
+        vectors = whitened(vectors, self.scale)
         return remove_covariates(vectors, self.basis, None) if self.centres else vectors
 
     @cached_property
-    def _variances(self) -> np.ndarray:
+    def variances(self) -> np.ndarray:
         """Those of the weights, for each row or for all."""
         rank = 1 if self.basis is None else len(self.basis)
         return np.vecdot(self.weights, self.weights)[:, None] / (self.n_rows - rank)
 
     @cached_property
-    def _shape(self) -> np.ndarray:
+    def shape(self) -> np.ndarray:
         """The skewness and the excess kurtosis of each column of weights."""
         z = self.weights / np.sqrt(np.mean(self.weights**2, axis=1)[:, None] + 1e-300)
         squares = z * z
@@ -115,10 +124,10 @@ class Null(ABC):
 
         The vectors are `residuals` of norm 1.
         """
-        squares, variance = vectors * vectors, self._variances
+        squares, variance = vectors * vectors, self.variances
         variance = variance if variance.shape[1] == 1 else variance @ squares.T
-        skewness = self._shape[0] * np.vecdot(squares, vectors)
-        kurtosis = self._shape[1] * (np.vecdot(squares, squares) - 3 / self.n_rows)
+        skewness = self.shape[0] * np.vecdot(squares, vectors)
+        kurtosis = self.shape[1] * (np.vecdot(squares, squares) - 3 / self.n_rows)
         return variance * squares.any(axis=1), skewness, kurtosis
 
     def form(self, storage: Storage) -> Form:
@@ -196,9 +205,9 @@ class PermutationNull(Null):
         return vectors
 
     @cached_property
-    def _variances(self) -> np.ndarray:
+    def variances(self) -> np.ndarray:
         if self.strata is None:
-            return super()._variances
+            return super().variances
         sizes = np.bincount(self.strata)
         variances = _means(self.weights**2, self.strata) * sizes / (sizes - 1).clip(1)
         return variances[:, self.strata]
@@ -282,14 +291,41 @@ class SignNull(Null):
         return moments.sign_skewness(form, sets, self.weights)
 
 
-class LogisticNull(Null):
-    """Draw classes from their fitted probabilities, given covariates.
+class FittedNull(Null):
+    """Draw the response from its fitted model, given covariates.
 
     One Newton step from the fit, which is a projection, stands in for refitting the
-    logistic model to each draw. `probabilities` has shape (n_classes, n_rows).
+    model to each draw.
     """
 
     name = "bootstrap"
+
+    def __init__(
+        self, law: Classes, variances: np.ndarray, steps: np.ndarray, basis: np.ndarray
+    ) -> None:
+        self.steps, n_rows = steps, law.n_rows
+        residuals = remove_covariates(self.arranged(law.observed[None]), basis, steps)
+        self._gain = 1 / residuals.std(axis=2, ddof=1).mean()
+        super().__init__(residuals[:, 0] * self._gain, law, basis)
+        self.variances = variances * self.energy / variances.sum()
+        self._duals = self._covariates
+        if len(steps) == 1:
+            self._duals = slice(len(self.probes), None)
+        # With more columns only a table of bins needs their products with the kernel.
+        if len(steps) == 1 or n_rows > DENSE_ROWS:
+            self.probes = np.vstack([self.probes, steps.reshape(-1, n_rows)])
+
+    @property
+    def gain(self) -> float:
+        return self._gain
+
+    def form(self, storage: Storage) -> Form:
+        form = Form.of(storage, self.probes)
+        return form.projected(self._covariates, self._duals, storage.diagonal)
+
+
+class LogisticNull(FittedNull):
+    """Classes, from `probabilities` of shape (n_classes, n_rows)."""
 
     def __init__(
         self,
@@ -298,35 +334,41 @@ class LogisticNull(Null):
         seed: int,
         basis: np.ndarray,
     ) -> None:
-        n_classes, n_rows = probabilities.shape
+        n_classes = len(probabilities)
         # One column describes two classes.
         self._kept = np.arange(1 if n_classes == 2 else 0, n_classes)[:, None]
-        self._fitted = probabilities[self._kept[:, 0]]
-        self.steps = newton_step(self._fitted, basis)
-        residuals = remove_covariates(self.arranged(classes[None]), basis, self.steps)
-        weights = residuals[:, 0] / residuals.std(axis=2, ddof=1).mean()
-        super().__init__(weights, Classes(classes, probabilities, seed), basis)
-        self._duals = self._covariates
-        if n_classes == 2:
-            self._duals = slice(len(self.probes), None)
-        # With more classes only a table of bins needs their products with the kernel.
-        if n_classes == 2 or n_rows > DENSE_ROWS:
-            self.probes = np.vstack([self.probes, self.steps.reshape(-1, n_rows)])
+        self._fitted = fitted = probabilities[self._kept[:, 0]]
+        law = Classes(classes, probabilities, seed)
+        super().__init__(law, fitted * (1 - fitted), newton_step(fitted, basis), basis)
 
     def arranged(
         self, arrangements: np.ndarray, dtype: str = "float64", rows: Index = ALL
     ) -> np.ndarray:
         members = arrangements == _by_column(self._kept, arrangements)
-        return members - _by_column(self._fitted[:, rows], arrangements)
+        return members - _by_column(self._fitted[:, rows].astype(dtype), arrangements)
 
-    @cached_property
-    def _variances(self) -> np.ndarray:
-        variances = self._fitted * (1 - self._fitted)
-        return variances * self.energy / variances.sum()
 
-    def form(self, storage: Storage) -> Form:
-        form = Form.of(storage, self.probes)
-        return form.projected(self._covariates, self._duals, storage.diagonal)
+class EventNull(FittedNull):
+    """Events that fall on the rows at risk, by the hazards of a Cox model.
+
+    Redrawn from their risk sets, they give each row about a Poisson number. So a row
+    that is followed for longer varies more, whatever made it so.
+    """
+
+    def __init__(
+        self, events: np.ndarray, expected: np.ndarray, seed: int, basis: np.ndarray
+    ) -> None:
+        self._expected = expected
+        counts = np.arange(stats.poisson.isf(1e-8, expected.max()) + 2)[:, None]
+        law = Classes(events, stats.poisson.pmf(counts, expected), seed)
+        weighted = basis * expected
+        steps = np.linalg.pinv(weighted @ basis.T, 1e-12, hermitian=True) @ weighted
+        super().__init__(law, expected[None], steps[None], basis)
+
+    def arranged(
+        self, arrangements: np.ndarray, dtype: str = "float64", rows: Index = ALL
+    ) -> np.ndarray:
+        return (arrangements - self._expected[rows].astype(dtype))[None]
 
 
 def _means(values: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -4,6 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .._engine.arrays import Array
+from .._engine.gram import Clusters
+
 MIN_UNITS = 4
 
 
@@ -55,6 +58,14 @@ class Units:
 
     def first_rows(self) -> np.ndarray:
         return self.all_rows()[np.cumsum(self.all_sizes()) - self.all_sizes()]
+
+    def averaged(self, values: Array) -> Array:
+        """From a column for each row of X to one for each unit, dense or sparse."""
+        if self.rows is not None:
+            values = values[:, self.rows]
+        return (
+            values if self.sizes is None else values @ Clusters(self.sizes).averaging.T
+        )
 
     def take(self, units: np.ndarray) -> "Units":
         """Some units, given in increasing order."""

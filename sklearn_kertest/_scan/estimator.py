@@ -1,7 +1,7 @@
 """The scan as an estimator: its arguments, corrections and results."""
 
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -16,25 +16,42 @@ from sklearn.utils.validation import check_is_fitted
 
 from .. import _summary
 from .._association import KernelAssociationTest
-from .._base import BaseResponseTest, Metadata, fitting, kernel_spec, pose, request_of
+from .._base import (
+    BaseResponseTest,
+    Metadata,
+    fitting,
+    kernel_spec,
+    pose,
+    request_of,
+    suited_to,
+)
 from .._curves import evened_out, nested
-from .._data.features import Features, read_features
+from .._data.features import Features, read_features, record_variants
 from .._data.frames import Frame, Labels, check_aligned, count_rows
+from .._data.genotypes import BedFile, Genotypes
+from .._data.samples import matched
 from .._inference.limits import check_feasible
 from .._inference.methods import run_test
 from .._inference.problem import Evaluation, Problem
 from .._inference.result import Request, Result
 from .._inference.step_down import step_down_pvalues
-from .._matrices import KernelSpec, is_precomputed, schema_for
+from .._matrices import KernelSpec, is_precomputed, schema_for, takes_calls
 from .._notebook import ShowsVerdict
 from .._routing import route, split_metadata
 from .._search import KernelSearchCV
 from .._search.data import SearchData, View
-from .._search.estimator import count_fits, make_grid, plan_search, route_fit
+from .._search.estimator import (
+    count_fits,
+    make_grid,
+    plan_search,
+    route_fit,
+    suited_search,
+)
 from .._search.grid import SearchGrid, parameter_columns
 from .._validation import Seed, check_level, check_number, check_option, draw_seed
+from ..kernels import Variants
 from ..multitest import adjust_pvalues
-from .batches import BatchRunner, Plan
+from .batches import BatchRunner, Plan, Scanned
 from .feature_sets import FeatureSets, match_sets
 
 # Among more sets than this, a p-value far below the threshold may be a rough one.
@@ -91,9 +108,13 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, ShowsVerdict):
     results_ : dict of ndarray
         A row for each set, in the order of `sets`, ready for ``pandas.DataFrame``:
         ``name``, ``n_listed``, ``n_matched``, ``statistic``, ``snr``, ``pvalue``,
-        ``pvalue_adjusted``, ``pvalue_method``, ``reject``, ``skipped`` (the reason, or
-        "") and, under a search, a ``param_<name>`` for each chosen parameter. Skipped
-        sets have NaN for their numbers, and do not count as tests.
+        ``pvalue_adjusted``, ``pvalue_method``, ``reject``, ``leading``, ``skipped``
+        (the reason, or "") and, under a search, a ``param_<name>`` for each chosen
+        parameter. Skipped sets have NaN for their numbers, and do not count as tests.
+        ``leading`` maps up to five members that drive the set, the strongest first,
+        to how they differ where y is larger: "higher", "lower", "wider" or "narrower".
+        Genotypes also get ``n_variants``, those that pass the kernel's filters, and
+        ``n_carriers``; their directions are those of the minor allele.
     n_features_in_ : int
         The number of columns of X.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
@@ -141,11 +162,12 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, ShowsVerdict):
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            All features; a data frame, if the sets give names.
+            All features; a data frame, if the sets give names. The genotypes of
+            :func:`~sklearn_kertest.io.read_plink` are read a few sets at a time.
         y : array-like of shape (n_samples,) or (n_samples, n_responses)
             The response or the groups.
         **params : dict
-            `covariates`, `strata` and `clusters`, as the test takes them.
+            What the test takes, such as `covariates`.
 
         Returns
         -------
@@ -153,24 +175,30 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, ShowsVerdict):
             The fitted scan.
         """
         with fitting(self, X):
-            estimator, test = self._checked_estimator()
+            estimator, test = self._checked_estimator(X)
             params = route(self, "fit", params)
             for_cv: Metadata = {}
             if isinstance(estimator, KernelSearchCV):
                 params, for_cv = route_fit(estimator, params)
             metadata = split_metadata(test, "fit", params)[1]
+            X, y, metadata = matched(X, y, metadata)
             check_aligned(X=X, y=y, **metadata)
             grid = None
             if isinstance(estimator, KernelSearchCV):
                 grid = make_grid(estimator, count_rows(X), metadata)
             specs = [kernel_spec(test)] if grid is None else grid.specs
-            schema = schema_for(spec.kernel for spec in specs)
-            features = read_features(self, X, convert=False, schema=schema)
+            features, file = self._read(X, specs)
             listed = match_sets(self.sets, features.labels)
-            sets = listed.keeping(features.varying_columns())
-            skipped = self._reasons_to_skip(listed, sets)
+            sets = listed if file else listed.keeping(features.varying_columns())
+            is_genetic = bool(file) or all(
+                isinstance(s.kernel, Variants) for s in specs
+            )
+            skipped = self._reasons_to_skip(listed, sets.sizes, not is_genetic)
             tested = np.flatnonzero(skipped == "")
-            features = features.finite_outside(sets.columns[skipped[sets.owners] == ""])
+            if not is_genetic:
+                features = features.finite_outside(
+                    sets.columns[skipped[sets.owners] == ""]
+                )
             seed = draw_seed(
                 self.random_state, estimator.random_state, test.random_state
             )
@@ -180,25 +208,62 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, ShowsVerdict):
                 raise ValueError(
                     'A scan needs features, so kernel cannot be "precomputed".'
                 )
-            # A kernel's transform may fill in what is missing; if not, it says so.
-            features.check_finite(allow_nan=any(map(_has_transform, kernels)))
+            if is_genetic:
+                fewest = 1 if self.sets is None else self.min_size
+                plan = replace(plan, limits=(fewest, self.max_size or np.inf))
+            else:
+                features.check_finite(allow_nan=any(map(_takes_nan, kernels)))
             features = evened_out(features, plan.problem.design, kernels)
             if not plan.problem.design.nulls[0].energy:
                 warnings.warn("y is constant, so every p-value is 1.", stacklevel=2)
 
             widths = sets.sizes[tested]
             check_feasible(plan.problem, plan.specs, widths, plan.n_fits, self.n_jobs)
-            runner = BatchRunner(plan, features, sets, self.n_jobs)
-            result, adjusted = self._test(runner, tested)
-            self._record(sets, skipped, result, adjusted)
+            runner = BatchRunner(plan, features, sets, self.n_jobs, file)
+            scanned, result, adjusted = self._test(runner, tested)
+            tested = np.sort(scanned.tested)
+            self._record(listed, sets, scanned, result, adjusted)
+            self._samples = features.samples or ""
+            self._notes = [note.text for note in plan.problem.design.notes]
             if grid is not None:
                 self._record_choices(grid, sets, tested, features.labels, result)
         return self
 
+    def _read(
+        self, X: Frame, specs: Sequence[KernelSpec]
+    ) -> tuple[Features, BedFile | None]:
+        """X; or the file of genotypes, with a few columns to judge the rows by."""
+        if not isinstance(X, Genotypes):
+            schema = schema_for(spec.kernel for spec in specs)
+            return read_features(self, X, convert=False, schema=schema), None
+        record_variants(self, X, reset=True)
+        some = np.linspace(0, X.shape[1] - 1, min(X.shape[1], 32)).astype(int)
+        features = read_features(BaseEstimator(), X[:, some])
+        return replace(features, labels=X.variants.tolist()), X._file
+
+    def transform(self, X: ArrayLike) -> Frame:
+        """Keep the columns of the rejected sets.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            As in :meth:`fit`.
+
+        Returns
+        -------
+        selected : array-like of shape (n_samples, n_selected)
+            Genotypes stay in their file.
+        """
+        if not isinstance(X, Genotypes):
+            return super().transform(X)
+        support = self.get_support()
+        record_variants(self, X, reset=False)
+        return X[:, support]
+
     def _estimator(self) -> BaseEstimator:
         return KernelAssociationTest() if self.estimator is None else self.estimator
 
-    def _checked_estimator(self) -> tuple[BaseEstimator, BaseResponseTest]:
+    def _checked_estimator(self, X: Frame) -> tuple[BaseEstimator, BaseResponseTest]:
         check_option(self.correction, "correction", _CORRECTIONS)
         check_level(self.alpha)
         check_number(self.min_size, "min_size", kind=Integral)
@@ -228,56 +293,64 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, ShowsVerdict):
                 'so the search needs calibration="resampling".'
             )
         estimator = clone(estimator)
+        estimator = (suited_search if is_search else suited_to)(estimator, X)
         test = estimator.estimator if is_search else estimator
         return estimator, test.set_params(alpha=self.alpha)
 
-    def _reasons_to_skip(self, listed: FeatureSets, sets: FeatureSets) -> np.ndarray:
-        reasons = np.full(len(sets.sizes), "", dtype=object)
+    def _reasons_to_skip(
+        self, listed: FeatureSets, sizes: np.ndarray, are_final: bool = True
+    ) -> np.ndarray:
+        """`sizes` count the usable members, or else may yet fall."""
+        reasons = np.full(len(sizes), "", dtype=object)
         if self.sets is not None:
-            reasons[sets.sizes < self.min_size] = (
+            reasons[sizes < self.min_size] = (
                 f"fewer than min_size={self.min_size} features"
             )
-        if self.max_size is not None:
-            reasons[sets.sizes > self.max_size] = (
+        if self.max_size is not None and are_final:
+            reasons[sizes > self.max_size] = (
                 f"more than max_size={self.max_size} features"
             )
-        reasons[sets.sizes == 0] = "all features are constant"
+        reasons[sizes == 0] = "all features are constant"
         reasons[listed.sizes == 0] = "no feature matches a column"
         reasons[listed.n_listed == 0] = "empty set"
         return reasons
 
     def _test(
-        self, runner: BatchRunner, tested: np.ndarray
-    ) -> tuple[Result | None, np.ndarray]:
-        """The result of the tested sets, and their adjusted p-values."""
-        if not len(tested):
-            warnings.warn(
-                "Every set was skipped; see results_['skipped'].", stacklevel=3
-            )
-            return None, np.empty(0)
+        self, runner: BatchRunner, chosen: np.ndarray
+    ) -> tuple[Scanned, Result | None, np.ndarray]:
+        """With the result of the sets that were tested, and their adjusted p-values."""
         request = runner.plan.request
         if self.correction == "westfall_young":
             request = replace(request, keep=True, complete=True)
         # The threshold depends on how many sets are rejected, so test all of them
         # first, and then refine those that are not far below it.
-        rough = replace(request, rough=len(tested) > _MANY_SETS)
-        result, joint = runner.run(tested, rough, "batches")
+        rough = replace(request, rough=len(chosen) > _MANY_SETS)
+        scanned = runner.run(chosen, rough, "batches")
+        if not scanned.results:
+            warnings.warn(
+                "Every set was skipped; see results_['skipped'].", stacklevel=3
+            )
+            return scanned, None, np.empty(0)
+        result, order = (
+            Result.assemble(scanned.results, scanned.members),
+            scanned.tested.argsort(),
+        )
         if result.is_rough.any():
             lowest = _FAR_BELOW * self._level_in_force(result.pvalue)
             if len(near := np.flatnonzero(result.is_rough & (result.pvalue > lowest))):
-                refined = runner.run(
-                    tested[near], replace(request, keep=False), "refining"
-                )[0]
+                sets = scanned.tested[order[near]]
+                again = runner.run(sets, replace(request, keep=False), "refining")
+                refined = Result.assemble(again.results, again.members)
                 result.pvalue[near], result.method[near] = (
                     refined.pvalue,
                     refined.method,
                 )
-        if joint is None:
-            return result, adjust_pvalues(result.pvalue, self.correction)
+        if (joint := scanned.joint) is None:
+            return scanned, result, adjust_pvalues(result.pvalue, self.correction)
         adjusted = step_down_pvalues(
-            joint.observed, joint.intervals, joint.n_draws, joint.exhaustive
+            joint.observed[order], joint.intervals, joint.n_draws, joint.exhaustive
         )
-        return result, np.maximum(adjusted, result.pvalue)
+        return scanned, result, np.maximum(adjusted, result.pvalue)
 
     def _level_in_force(self, pvalues: np.ndarray) -> float:
         """The threshold that the correction holds the smallest p-values to."""
@@ -294,12 +367,23 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, ShowsVerdict):
 
     def _record(
         self,
+        listed: FeatureSets,
         sets: FeatureSets,
-        skipped: np.ndarray,
+        scanned: Scanned,
         result: Result | None,
         adjusted: np.ndarray,
     ) -> None:
+        counts = {"n_matched": sets.sizes.copy()}
+        for members, found in scanned.counts:
+            for name, values in found.items():
+                counts.setdefault(name, np.zeros_like(sets.sizes))[members] = values
+        skipped = self._reasons_to_skip(listed, counts["n_matched"])
+        skipped[(counts["n_matched"] == 0) & (sets.sizes > 0)] = (
+            "no variant passes the filters"
+        )
         tested = skipped == ""
+        leading = np.fromiter(({} for _ in tested), object)
+        leading[scanned.tested] = np.fromiter(scanned.leading, object)
 
         def column(
             values: ArrayLike, missing: object = np.nan, dtype: type = float
@@ -311,7 +395,7 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, ShowsVerdict):
         self.results_ = {
             "name": sets.names,
             "n_listed": sets.n_listed,
-            "n_matched": sets.sizes,
+            **counts,
             **{
                 name: column(getattr(result, name, ()))
                 for name in ("statistic", "snr", "pvalue")
@@ -319,6 +403,7 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, ShowsVerdict):
             "pvalue_adjusted": column(adjusted),
             "pvalue_method": column(getattr(result, "method", ()), "", object),
             "reject": column(adjusted <= self.alpha, False, bool),
+            "leading": leading,
             "skipped": skipped,
         }
         self._support = np.zeros(self.n_features_in_, dtype=bool)
@@ -368,6 +453,8 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, ShowsVerdict):
             f"{n:,} ({why})" for why, n in zip(reasons, counts, strict=True)
         )
         rows = [
+            *[("Samples", self._samples)] * bool(self._samples),
+            *(("Design", note) for note in self._notes),
             ("Sets", f"{len(tested):,} tested of {len(results['name']):,}"),
             ("Skipped", skipped or "none"),
             ("Correction", f"{_CORRECTIONS[self.correction]} at {self.alpha:g}"),
@@ -427,8 +514,11 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, ShowsVerdict):
         return tags
 
 
-def _has_transform(kernel: object) -> bool:
-    return any(getattr(part, "transform", None) for part in nested(kernel))
+def _takes_nan(kernel: object) -> bool:
+    """A kernel's transform may fill in what is missing; if not, it says so."""
+    return any(
+        getattr(part, "transform", None) or takes_calls(part) for part in nested(kernel)
+    )
 
 
 def _plan(

@@ -11,6 +11,7 @@ from .._base import Fitted
 from .._data.features import Features
 from .._engine.seeds import Stream, child_seed, generator
 from .._engine.tasks import map_jobs
+from .._inference.carriers import CarrierStatistic
 from .._inference.methods import describe, resample, run_test, under_every_null
 from .._inference.monte_carlo import monte_carlo
 from .._inference.problem import Evaluation, Problem
@@ -21,7 +22,6 @@ from .._nulls.units import MIN_UNITS
 from ..multitest import aggregate_split_pvalues
 from .data import SearchData, View, take_rows
 from .selection import SelectionRule
-from .subsets import kernel_on
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,9 @@ class Calibration:
                 return monte_carlo(refits, result, request)
             # The plain maximum is faster, and the same unless it is a degenerate 0.
             is_plain = np.array_equal(chosen, statistic.snr.argmax(axis=1))
-            if rule.is_largest_snr and (is_plain or problem.simulate is not None):
+            # Variants share one scale, on which power ranks them as the SNR does.
+            is_largest = rule.is_largest_snr or isinstance(statistic, CarrierStatistic)
+            if is_largest and (is_plain or problem.simulate is not None):
                 return resample(evaluation, statistic, request, self.n_jobs)
             choice = rule.in_every_resample(data, problem, statistic)
             result = evaluation.describe(statistic, choice.chosen)
@@ -162,6 +164,11 @@ class Calibration:
     ) -> Calibrated:
         """Choose on one half of the units, and test on the other."""
         rule, grid = self.rule, self.rule.grid
+        if problem.design.response.kinship is not None:
+            raise ValueError(
+                "With kinship, two halves of the samples are not independent. Use "
+                'calibration="resampling".'
+            )
         seed = child_seed(problem.design.seed, Stream.SPLITS, number)
         problem = replace(problem, design=replace(problem.design, seed=seed))
         half = problem.design.deal(2, generator(seed, Stream.SPLITS), blind=False)
@@ -204,7 +211,7 @@ class Calibration:
                 own = places[sets, : sizes[sets[0]]]
                 if features.columns is not None and own.size:
                     features, own = features.take_columns(own), own[:, :0]
-                kernel = kernel_on(path.test, features.names(), own[0].tolist())
+                kernel = grid.kernel_on(features.names(), own[0].tolist())
                 spec = replace(spec, kernel=kernel)
             evaluation = Evaluation(problem, [(spec, features)])
             if not pieces:

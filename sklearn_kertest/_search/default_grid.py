@@ -5,7 +5,9 @@ from .._data.scaling import TableScaler
 from .._goodness_of_fit import KSDGoodnessOfFit
 from .._stein.candidates import stein_kernels
 from .._two_sample import MMDTwoSample
-from ..kernels import Gaussian, Laplacian, NormGaussian, _NarrowGaussian, _ScaledKernel
+from ..kernels import Gaussian, Laplacian, NormGaussian, Variants
+from ..kernels._base import _ScaledKernel
+from ..kernels._scaled import _NarrowGaussian
 from .grid import Params
 
 # Beyond this many rows, an eigendecomposition costs more than all the resamples.
@@ -32,11 +34,13 @@ _TWO_SAMPLE: _Table = [
 # For a kernel that the user has named.
 _FACTORS = [0.125, 0.25, 0.5, 1.0, 2.0]
 _REGULARIZATIONS = [0.1, 0.01, 0.001]
+# From SKAT to the burden test.
+_RHOS = [0.0, 0.04, 0.25, 1.0]
 
 
 def subset_params(test: BaseKernelTest, n_rows: int) -> Params:
     """What else the test of a chosen subset has, besides its kernel."""
-    if isinstance(test, KSDGoodnessOfFit):
+    if isinstance(test, KSDGoodnessOfFit) or isinstance(test.kernel, Variants):
         return {}
     # On a column or two, a kernel has no more rank than this.
     is_large = n_rows > _EXACT_ROWS and test.n_components is None
@@ -57,6 +61,8 @@ def default_grid(test: BaseKernelTest, n_rows: int, regularise: bool) -> list[Pa
             ({"kernel": [kind(factor=factor, transform=transform)]}, values)
             for kind, factor, values in table
         ]
+    elif isinstance(test.kernel, Variants):
+        return [{"kernel__rho": _RHOS}]
     elif isinstance(test.kernel, _ScaledKernel):
         rows = [
             (

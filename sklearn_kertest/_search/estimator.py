@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from numbers import Integral
 
@@ -29,12 +30,15 @@ from .._base import (
     read_x,
     record,
     request_of,
+    suited_to,
 )
 from .._curves import evened_out, reconstructs
 from .._data.columns import read_labels
 from .._data.curves import curves_like, flatten_curves
-from .._data.features import Features
+from .._data.features import Features, record_variants
 from .._data.frames import Frame, check_aligned, count_rows
+from .._data.genotypes import Genotypes
+from .._data.samples import matched
 from .._data.smoothness import are_on_grid
 from .._inference.limits import check_feasible
 from .._inference.problem import Problem
@@ -78,7 +82,8 @@ class KernelSearchCV(MetaEstimatorMixin, ShowsVerdict):
         The candidates, as for :class:`~sklearn.model_selection.GridSearchCV`. None is
         a grid of kernels and regularisations chosen for the test; if the test names a
         kernel, a grid of that kernel's `factor` and `regularization`. Where the
-        columns are a grid, the default has maps of curves too (:doc:`/curves`).
+        columns are a grid, the default has maps of curves too (:doc:`/curves`). Around
+        `Variants`, it is a grid of `rho`, as in SKAT-O.
     subsets : "auto" or bool, default="auto"
         Whether to try single columns and pairs of columns too, and all columns moving
         alike. The strongest is one more candidate. "auto" does so with the default
@@ -194,9 +199,9 @@ class KernelSearchCV(MetaEstimatorMixin, ShowsVerdict):
         y : array-like, default=None
             As for the estimator.
         **params : dict
-            `covariates`, `gradients`, `strata` and `clusters` for the test, metadata
-            for earlier steps as a pipeline takes them, and `groups` for the `cv` of
-            stability selection. Metadata that nothing uses are refused.
+            What the test takes, such as `covariates`; metadata for earlier steps as a
+            pipeline takes them; and `groups` for the `cv` of stability selection.
+            Metadata that nothing uses are refused.
 
         Returns
         -------
@@ -204,8 +209,13 @@ class KernelSearchCV(MetaEstimatorMixin, ShowsVerdict):
             The fitted search.
         """
         with fitting(self, X):
-            test, (params, for_cv) = check_test(self.estimator), route_fit(self, params)
+            search = suited_search(self, X)
+            test, (params, for_cv) = (
+                check_test(search.estimator),
+                route_fit(self, params),
+            )
             head_params, metadata = split_metadata(self.estimator, "fit", params)
+            X, y, metadata = matched(X, y, metadata)
             X, metadata = as_rows(test, X, metadata)
             check_aligned(X=X, y=y, **metadata)
             state = (
@@ -213,7 +223,7 @@ class KernelSearchCV(MetaEstimatorMixin, ShowsVerdict):
             )
             # With an integer, a clone of the best estimator has the same landmarks.
             state = state if isinstance(state, Integral) else draw_seed(state)
-            grid, seed = make_grid(self, count_rows(X), metadata), draw_seed(state)
+            grid, seed = make_grid(search, count_rows(X), metadata), draw_seed(state)
             data = SearchData.read(grid, X, y, seed, head_params, metadata)
             if _chooses_maps(self, test, data):
                 grid = make_grid(self, count_rows(X), metadata, data.first)
@@ -221,7 +231,10 @@ class KernelSearchCV(MetaEstimatorMixin, ShowsVerdict):
             table = X
             with suppress(ValueError):  # A pipeline may take what no test would.
                 table = flatten_curves(X)[0]
-            validate_data(self, table, skip_check_array=True)
+            if isinstance(X, Genotypes):
+                record_variants(self, X, reset=True)
+            else:
+                validate_data(self, table, skip_check_array=True)
             calibration, problem = plan_search(self, grid, data, seed, for_cv)
             n_fits = count_fits(calibration, data)
             check_feasible(
@@ -359,6 +372,14 @@ class KernelSearchCV(MetaEstimatorMixin, ShowsVerdict):
             tags.input_tags.string = all(inputs.string for inputs in own)
         tags.target_tags = get_tags(split_pipeline(self.estimator)[1]).target_tags
         return tags
+
+
+def suited_search(search: KernelSearchCV, X: Frame) -> KernelSearchCV:
+    """A copy whose test has the default kernel for this kind of X."""
+    search = copy(search)
+    if isinstance(search.estimator, BaseKernelTest):
+        search.estimator = suited_to(search.estimator, X)
+    return search
 
 
 def _kernels(search: KernelSearchCV) -> list[object]:

@@ -7,13 +7,19 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
+from sklearn.compose import ColumnTransformer
+from sklearn.gaussian_process.kernels import Kernel
 from sklearn.model_selection import ParameterGrid
+from sklearn.preprocessing import StandardScaler
 
 from .._base import BaseKernelTest, kernel_spec, regularization_value
 from .._data.frames import Labels
+from .._data.scaling import TableScaler
+from .._goodness_of_fit import KSDGoodnessOfFit
 from .._matrices import KernelSpec, Subsets, is_precomputed
 from .._routing import split_pipeline
-from .subsets import kernel_on
+from ..kernels import IMQ, Gaussian
+from ..kernels._genetic import _OneVariant
 
 Params = dict[str, Any]
 #: What `GridSearchCV` takes.
@@ -136,8 +142,22 @@ class SearchGrid:
 
     def on_subset(self, labels: Labels, places: Sequence[int]) -> Params:
         """The parameters of the last candidate, for a kernel on these columns."""
-        kernel = kernel_on(self.paths[-1].test, labels, places)
-        return {**self.params[-1], self._kernel: kernel}
+        return {**self.params[-1], self._kernel: self.kernel_on(labels, places)}
+
+    def kernel_on(self, labels: Labels, places: Sequence[int]) -> Kernel:
+        """The test's default kind of kernel on these places; those below 0 are none."""
+        is_named = all(isinstance(label, str) for label in labels)
+        is_named = is_named and len(set(labels)) == len(labels)
+        columns: list[Hashable] = [
+            labels[j] if is_named else int(j) for j in places if j >= 0
+        ]
+        if all(spec.is_plain_variants for spec in self.specs):
+            return _OneVariant(*columns[:1])
+        if not isinstance(self.paths[-1].test, KSDGoodnessOfFit):
+            return Gaussian(transform=TableScaler(columns or None))
+        if not columns:
+            return IMQ(transform=StandardScaler())
+        return IMQ(transform=ColumnTransformer([("scale", StandardScaler(), columns)]))
 
 
 def _identity(value: object) -> Hashable:

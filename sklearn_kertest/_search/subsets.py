@@ -1,22 +1,21 @@
 """The search's use of subsets of the columns: when, as what kernel, and the report."""
 
-from collections.abc import Hashable, Sequence
 from contextlib import suppress
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.compose import ColumnTransformer
 from sklearn.gaussian_process.kernels import Kernel
 from sklearn.preprocessing import StandardScaler
 
 from .._base import BaseKernelTest, kernel_of
 from .._curves import nested
 from .._data.features import Features, read_features
-from .._data.frames import Frame, Labels
+from .._data.frames import Frame
 from .._data.scaling import TableScaler
 from .._data.tables import INFER
 from .._engine.storage import DENSE_ROWS
 from .._goodness_of_fit import KSDGoodnessOfFit
+from .._inference.carriers import CarrierStatistic
 from .._inference.problem import Problem
 from .._inference.statistic import Statistic
 from .._inference.tables import BinnedNull
@@ -24,7 +23,8 @@ from .._matrices import KernelResolver, is_precomputed
 from .._subsets.changes import Findings, describe, resampled_pvalues, rough_pvalues
 from .._subsets.evidence import Evidence
 from .._subsets.statistic import WithSubsets
-from ..kernels import IMQ, Gaussian
+from .._subsets.variants import variant_results
+from ..kernels import Distance
 
 
 def sees_every_column(test: BaseKernelTest) -> bool:
@@ -32,27 +32,14 @@ def sees_every_column(test: BaseKernelTest) -> bool:
     if test.kernel is None:
         return True
     plain = type(None), StandardScaler, TableScaler
-    return not is_precomputed(test.kernel) and all(
+    is_whole = is_precomputed(test.kernel) or isinstance(test.kernel, Distance)
+    return not is_whole and all(
         isinstance(getattr(part, "transform", None), plain)
         and getattr(part, "weights", None) is None
         and getattr(getattr(part, "transform", None), "columns", None) is None
         for part in nested(kernel_of(test))
         if isinstance(part, Kernel)
     )
-
-
-def kernel_on(test: BaseKernelTest, labels: Labels, places: Sequence[int]) -> Kernel:
-    """The test's default kind of kernel on these places; those below 0 are none."""
-    is_named = all(isinstance(label, str) for label in labels)
-    is_named = is_named and len(set(labels)) == len(labels)
-    columns: list[Hashable] = [
-        labels[j] if is_named else int(j) for j in places if j >= 0
-    ]
-    if not isinstance(test, KSDGoodnessOfFit):
-        return Gaussian(transform=TableScaler(columns or None))
-    if not columns:
-        return IMQ(transform=StandardScaler())
-    return IMQ(transform=ColumnTransformer([("scale", StandardScaler(), columns)]))
 
 
 def users_columns(test: BaseKernelTest, X: Frame, seen: Features) -> Features:
@@ -74,6 +61,8 @@ def feature_results(
 ) -> dict[str, np.ndarray]:
     """A row for each column. `known` is a statistic of these very columns and rows."""
     design, width = problem.design, len(features.labels)
+    if isinstance(known, CarrierStatistic) and len(design.nulls) == 1:
+        return variant_results(features, design, known, pvalue, alpha)
     tested = features.take_rows(design.units.rows)
     adjusted, scores = np.full(width, pvalue), None
     for null in design.nulls[: None if pvalue <= alpha else 1][::-1]:

@@ -29,7 +29,8 @@ from .._matrices import (
 from .._nulls.design import Design
 from .._subsets.scores import Scores
 from ..distributions import Measure
-from ..kernels import Gaussian, RadialKernel, _RationalQuadratic
+from ..kernels import Gaussian, RadialKernel
+from ..kernels._scaled import _RationalQuadratic
 from .bounds import Bounds
 from .families import Distribution
 from .identities import identity_scores

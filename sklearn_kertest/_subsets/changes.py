@@ -13,6 +13,7 @@ from .._inference.splitting import BOUND
 from .._nulls.arrangements import Arrangements
 from .._nulls.design import Design
 from .._nulls.responses import LinearResponse
+from .._nulls.survival import SurvivalResponse
 from .evidence import Evidence
 from .scores import ALL_MISSING, LOCATION, NO_COLUMN, VALUE, missing_scores
 
@@ -76,7 +77,6 @@ def resampled_pvalues(
     alpha: float,
 ) -> np.ndarray:
     """Against the largest evidence of any column (Westfall and Young, 1993)."""
-    n_draws = min(round(_HITS / alpha), 10_000) - 1
     sums, largest = (
         sums_at(ALL, "float32"),
         evidence.largest(ALL, "float32", _is_named(evidence)),
@@ -86,9 +86,23 @@ def resampled_pvalues(
         draws = arrangements.draw(range(piece.start, piece.stop))
         return largest(sums(draws[None]))[0]
 
-    maxima = np.sort(np.concatenate(map_threads(some, spans(0, n_draws, 256))))
-    hits = n_draws - np.searchsorted(maxima, findings.evidence - 2e-3)
-    beyond = rough_pvalues(evidence, findings).clip(BOUND, 1 / (1 + n_draws))
+    maxima = np.concatenate(map_threads(some, spans(0, count_draws(alpha), 256)))
+    return adjusted_pvalues(
+        findings.evidence, maxima, rough_pvalues(evidence, findings)
+    )
+
+
+def count_draws(alpha: float) -> int:
+    return min(round(_HITS / alpha), 10_000) - 1
+
+
+def adjusted_pvalues(
+    observed: np.ndarray, maxima: np.ndarray, rough: np.ndarray
+) -> np.ndarray:
+    """From the largest evidence in each draw, and beyond them the `rough` ones."""
+    n_draws = len(maxima)
+    hits = n_draws - np.searchsorted(np.sort(maxima), observed - 2e-3)
+    beyond = rough.clip(BOUND, 1 / (1 + n_draws))
     return np.where(hits > 0, (1 + hits) / (1 + n_draws), beyond)
 
 
@@ -99,7 +113,8 @@ def describe(
     effects, words = np.zeros(len(scores)), np.full(len(scores), "", dtype=object)
     places = np.flatnonzero(scores >= 0)
     scores, members = scores[places], evidence.members
-    effects[places], where = _effects(evidence, scores, design)
+    vectors = evidence.vectors[0, scores] * evidence.dilution[0, scores, None]
+    effects[places], where = effects_along(vectors, design)
     for place, score, ending in zip(places.tolist(), scores, where, strict=True):
         kind = evidence.kinds[members.kind[0, score]]
         assert kind.words is not None
@@ -110,14 +125,14 @@ def describe(
         if "{" in text:
             other = members.first[0, score] + members.second[0, score] - place
             text = text.format(
-                value=_value(features, place, members.marks[0, score]),
+                value=name_of_value(features, place, members.marks[0, score]),
                 other=repr(features.labels[other]),
             )
         words[place] = text + ending
     return effects, words
 
 
-def _value(features: Features, place: int, mark: float) -> str:
+def name_of_value(features: Features, place: int, mark: float) -> str:
     levels: tuple[Hashable, ...] | None = features.schema.levels.get(place)
     if levels is not None:
         if mark >= len(levels):
@@ -129,16 +144,13 @@ def _value(features: Features, place: int, mark: float) -> str:
     return f"{mark:g}"
 
 
-def _effects(
-    evidence: Evidence, scores: np.ndarray, design: Design
-) -> tuple[np.ndarray, list[str]]:
+def effects_along(vectors: np.ndarray, design: Design) -> tuple[np.ndarray, list[str]]:
     """In standard deviations, with the class or the response that each is about."""
-    vectors, response = evidence.vectors[0, scores].astype(float), design.response
-    vectors *= evidence.dilution[0, scores, None]
+    response = design.response
     if not isinstance(response, LinearResponse):
         r = (vectors.sum(axis=1) / vectors.shape[1] ** 0.5).clip(-_LARGEST, _LARGEST)
-        return r / np.sqrt(1 - r * r), [""] * len(scores)
-    if not len(scores):
+        return r / np.sqrt(1 - r * r), [""] * len(vectors)
+    if not len(vectors):
         return np.empty(0), []
     residuals = response.residuals
     norms = np.sqrt(np.vecdot(residuals, residuals))
@@ -152,7 +164,7 @@ def _effects(
     r = r.clip(-_LARGEST, _LARGEST)
     effects = r / np.sqrt((1 - r * r) * (shares * (1 - shares))[which])
     if len(levels) == 2:
-        return effects * (1 if levels[1] > levels[0] else -1), [""] * len(scores)
+        return effects * (1 if levels[1] > levels[0] else -1), [""] * len(vectors)
     return effects, [f" in {levels[k]!r}" for k in which]
 
 
@@ -161,6 +173,8 @@ def direction(design: Design) -> str:
     response = design.response
     if not isinstance(response, LinearResponse):
         return "against the target"
+    if isinstance(response, SurvivalResponse):
+        return "where the hazard is higher"
     if response.classes is None or response.levels is None:
         return "where y is larger"
     levels = sorted(response.levels.tolist())

@@ -32,6 +32,19 @@ def log_tail(chi_square: np.ndarray, df: np.ndarray | int) -> np.ndarray:
     return excess / 2 + bound
 
 
+def heaviness(skewness: np.ndarray, kurtosis: np.ndarray) -> np.ndarray:
+    """Heavy tails on both sides act about like this much skewness on each."""
+    rest = np.maximum(kurtosis - skewness**2, 0)
+    return np.minimum(rest, rest**0.5)
+
+
+def bennett(z: np.ndarray, skewness: np.ndarray, heavy: np.ndarray) -> np.ndarray:
+    """In place of z², twice the exponent of a Poisson count of this skewness."""
+    rate = np.maximum(np.sign(z) * skewness + heavy, _SKEWED / 3)
+    excess = rate * np.abs(z)
+    return ((1 + excess) * np.log1p(excess) - excess) * (2 / rate**2)
+
+
 def _dilution(values: np.ndarray, sizes: np.ndarray, centres: bool) -> np.ndarray:
     values = values - centres * values.mean(axis=1, keepdims=True)
     means = values @ Clusters(sizes).averaging.T
@@ -129,10 +142,8 @@ class Evidence:
         self._precision[ALL, at[0], at[1]] = (
             np.where(variance > 1e-12, variance, np.inf) ** -0.5
         )
-        # Heavy tails on both sides act about like this much skewness on each.
-        rest = np.maximum(kurtosis - skewness**2, 0)
         self._skew[ALL, at[0], at[1]] = skewness
-        self._heavy[ALL, at[0], at[1]] = np.minimum(rest, rest**0.5)
+        self._heavy[ALL, at[0], at[1]] = heaviness(skewness, kurtosis)
 
     def _share_out(self) -> None:
         """Give each score, and each column, its share of the level."""
@@ -182,10 +193,7 @@ class Evidence:
             sums *= precision
             z = sums[odd]
             sums *= sums
-            # Bennett's exponent, which is that of a Poisson count of this skewness.
-            rate = np.maximum(np.sign(z) * skew + heavy, _SKEWED / 3)
-            excess = rate * np.abs(z)
-            sums[odd] = ((1 + excess) * np.log1p(excess) - excess) * (2 / rate**2)
+            sums[odd] = bennett(z, skew, heavy)
             return sums[0] if len(sums) == 1 else sums.mean(axis=0) * self.rank
 
         return evaluate

@@ -14,6 +14,7 @@ from .._engine.gram import Block, Gram
 from .._engine.moments import cubic_sums
 from .._engine.storage import Evaluator
 from .._inference.statistic import Statistic
+from .._inference.tables import BinnedNull
 from .._inference.ties import Ties
 from .evidence import Evidence
 
@@ -35,8 +36,9 @@ class WithSubsets(Statistic):
         whole: Block,
         seed: int,
         prefers_rows: bool,
+        sees_own: bool,
     ) -> None:
-        super().__init__(kernels, evidence.null, whole, seed, prefers_rows)
+        super().__init__(kernels, evidence.null, whole, seed, prefers_rows, sees_own)
         self.evidence = evidence
         self.width += evidence.vectors.shape[1] * len(self.null.weights) // 4
         # The kernel with the heaviest tail sets the scale.
@@ -90,6 +92,7 @@ class WithSubsets(Statistic):
 
     @cached_property
     def sums_at(self) -> Callable[[Index, str], Evaluator]:
+        assert self.binned is None or isinstance(self.binned, BinnedNull)
         return self.evidence.sums_at(self.binned)
 
     def _snr_at_states(

@@ -1,13 +1,11 @@
 """Reading gene sets from files."""
 
-import gzip
 import os
 import re
 import warnings
-import zlib
 from pathlib import Path
 
-__all__ = ["read_gmt"]
+from ._text import as_path, read_text
 
 #: The cells of each line, by its number.
 _Rows = dict[int, list[str]]
@@ -68,15 +66,10 @@ def read_gmt(path: str | os.PathLike[str]) -> dict[str, list[str]]:
     ...     read_gmt(path)
     {'GLYCOLYSIS': ['HK1', 'PKM'], 'HYPOXIA': ['VEGFA']}
     """
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(
-            f"path must be a string or a Path, got {type(path).__name__}. Pass the "
-            "name of the GMT file."
-        )
-    path = Path(path).expanduser()
+    path = as_path(path)
     rows = {
         number: _split_cells(line)
-        for number, line in enumerate(_read_text(path).split("\n"), start=1)
+        for number, line in enumerate(read_text(path).split("\n"), start=1)
         if "\t" in line or not line.startswith("#")
     }
     rows = _without_heading({n: cells for n, cells in rows.items() if any(cells)})
@@ -91,30 +84,6 @@ def read_gmt(path: str | os.PathLike[str]) -> dict[str, list[str]]:
         name: [gene for gene in dict.fromkeys(cells[first:]) if gene]
         for name, cells in zip(names, rows.values(), strict=True)
     }
-
-
-def _read_text(path: Path) -> str:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            text = file.read()
-    except UnicodeDecodeError as error:
-        raise ValueError(
-            f"path '{path}' is not UTF-8 text ({error}). Save it as tab-delimited "
-            "UTF-8 text or, if it is compressed with gzip, end its name in '.gz'."
-        ) from error
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ValueError(
-            f"path '{path}' is not a complete gzip file ({error}). Fetch it again "
-            "or, if it is plain text, take '.gz' off its name."
-        ) from error
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise ValueError(
-            f"path '{path}' is not UTF-8 text: line {line} has a NUL character, as "
-            "UTF-16 and damaged files do. Save it as tab-delimited UTF-8 text."
-        )
-    return text.replace("\xa0", " ")
 
 
 def _split_cells(line: str) -> list[str]:

@@ -348,7 +348,7 @@ def _why_uninformative(fitted: Fitted) -> str | None:
     if isinstance(kernel, Variants) and not count_variants(features, [kernel])[0][0]:
         return "No variant passes the kernel's filters"
     gram = fitted.evaluation.resolved[fitted.kernel].gram
-    if gram.own is not None:
+    if gram.own is not None and not (design.is_resampled and null.name != "wild"):
         return 'No two rows share a value, and only method="auto" sees single carriers'
     first = np.abs(to_host(gram.block(Block(slice(0, 1), ALL)))[0, 0])
     if first[1:].max() < 1e-12 * first[0]:
@@ -396,7 +396,7 @@ def report(test: BaseKernelTest) -> tuple[str, list[tuple[str, str]]]:
     data += f", {n_used:,} rows tested" * (n_used != n_rows)
     data += f", in {n_units:,} independent units" * (n_units != n_used)
     if hasattr(test, "n_variants_"):
-        data += f"; {test.n_variants_:,} variants in {test.n_carriers_:,} carriers"
+        data += f"; {test.n_variants_:,} variant(s) in {test.n_carriers_:,} carrier(s)"
     n_resamples = len(getattr(test, "null_distribution_", ()))
     verdict = "rejected" if test.reject_ else "not rejected"
     return test._title, [

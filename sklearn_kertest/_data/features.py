@@ -332,6 +332,8 @@ def read_features(
     Without a `schema`, X must be numbers.
     """
     if isinstance(X, Genotypes) and not precomputed:
+        if not X.shape[1]:
+            raise ValueError("X has no variants. Does the region hold any?")
         record_variants(estimator, X, reset)
         values, width = np.asarray(X)[None], np.array(X.shape[1:])
         return Features(values, width, X.variants.tolist(), samples=X._matched or "")

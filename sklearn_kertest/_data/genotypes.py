@@ -1,6 +1,6 @@
 """Genotypes that stay in their file until some are needed."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -71,6 +71,9 @@ class Genotypes:
 
     def __len__(self) -> int:
         return len(self.samples)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return iter(np.asarray(self))
 
     def __repr__(self) -> str:
         return "<Genotypes: {:,} samples, {:,} variants>".format(*self.shape)

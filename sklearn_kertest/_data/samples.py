@@ -25,6 +25,7 @@ def matched(
         return X, y, metadata
     given = {k: v for k, v in {"y": y, **metadata}.items() if v is not None}
     located = {name: _locate(data, name, X) for name, data in given.items()}
+    _check_one_order(given, located, len(X))
     is_kept, left_out = np.ones(len(X), dtype=bool), []
     for name, (data, rows) in located.items():
         gaps = are_missing(data)[rows] if name != "kinship" else rows < 0
@@ -48,11 +49,47 @@ def matched(
     return replace(X[is_kept], _matched=text), given.pop("y"), metadata | given
 
 
-def _locate(data: Frame, name: str, X: Genotypes) -> tuple[Frame, np.ndarray]:
+def _check_one_order(
+    given: dict[str, Frame],
+    located: dict[str, tuple[Frame, np.ndarray]],
+    n_samples: int,
+) -> None:
+    """Rows without IDs could be in the order of the genotypes, or of another table."""
+    bare = [k for k in given if k != "kinship" and _split_ids(given[k])[1] is None]
+    for name, (data, rows) in located.items():
+        if (
+            bare
+            and count_rows(data) == n_samples
+            and np.any(np.diff(rows[rows >= 0]) < 0)
+        ):
+            raise ValueError(
+                f"{name} has sample IDs in another order than the genotypes, and "
+                f"{bare[0]} has none, so its order is unclear. Give {bare[0]} the IDs "
+                "too, as its index or in a column named IID."
+            )
+
+
+def _as_matrix(
+    kinship: Frame, ids: list[np.ndarray] | None, X: Genotypes
+) -> tuple[Frame, list[np.ndarray] | None]:
+    """With its columns in the order of its rows; their names may be its only IDs."""
+    labels = [str(label) for label in column_labels(kinship) or ()]
+    matrix = kinship.tocsr() if sparse.issparse(kinship) else np.asarray(kinship)
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"kinship must be a square matrix; got shape {matrix.shape}.")
+    if ids is None:
+        return matrix, None if set(labels).isdisjoint(X.samples) else [np.array(labels)]
+    place, rows = {label: j for j, label in enumerate(labels)}, ids[-1].astype(str)
+    if len(place) == len(rows) and place.keys() == set(rows):
+        matrix = matrix[:, [place[row] for row in rows]]
+    return matrix, ids
+
+
+def _locate(given: Frame, name: str, X: Genotypes) -> tuple[Frame, np.ndarray]:
     """The data without their IDs, and the row of each sample there, or -1."""
-    data, ids = _split_ids(data, name)
+    data, ids = _split_ids(given)
     if name == "kinship":
-        data = data.tocsr() if sparse.issparse(data) else np.asarray(data)
+        data, ids = _as_matrix(data, ids, X)
     if ids is None:
         if count_rows(data) != len(X):
             raise ValueError(
@@ -79,7 +116,19 @@ def _locate(data: Frame, name: str, X: Genotypes) -> tuple[Frame, np.ndarray]:
     rows = np.array([row_of.get(key, -1) for key in wanted])
     if rows.max() < 0:
         raise ValueError(_no_match(name, ids[-1], X.samples))
+    if data is given and (index := index_of(given)) is not None:
+        _check_not_row_numbers(index, name, len(X))
     return data, rows
+
+
+def _check_not_row_numbers(index: Frame, name: str, n_samples: int) -> None:
+    is_bare = index.name is None and index.dtype.kind in "iu"
+    if is_bare and index.min() < 2 * max(n_samples, len(index)):
+        raise ValueError(
+            f"The index of {name}, {index[:3].tolist()}, looks like row numbers and "
+            "not like sample IDs. Read the table with index_col='IID', or name the "
+            "index 'IID' if it is that, or pass an array in the order of the genotypes."
+        )
 
 
 def _no_match(name: str, theirs: np.ndarray, ours: np.ndarray) -> str:
@@ -90,31 +139,34 @@ def _no_match(name: str, theirs: np.ndarray, ours: np.ndarray) -> str:
     )
 
 
-def _split_ids(data: Frame, name: str) -> tuple[Frame, list[np.ndarray] | None]:
+def _split_ids(data: Frame) -> tuple[Frame, list[np.ndarray] | None]:
     """The data, and their FIDs and IIDs or their IIDs alone."""
-    labels = column_labels(data) or []
+    labels, index = column_labels(data) or [], index_of(data)
     plain = {str(label).lower().lstrip("#"): label for label in labels}
-    if found := [plain[key] for key in _SAMPLE_COLUMNS if key in plain][:1]:
-        found = [plain["fid"], *found] if "fid" in plain else found
-        ids = [np.asarray(nw.from_native(data).get_column(c).to_numpy()) for c in found]
-        return select_columns(data, [c for c in labels if c not in found]), ids
-    if (index := index_of(data)) is None:
+    has_own_index = index is not None and (
+        any(index.names) or index.dtype.kind not in "iu"
+    )
+    found = [
+        plain[key]
+        for key in _SAMPLE_COLUMNS[: 1 if has_own_index else None]
+        if key in plain
+    ][:1]
+    if not found and index is None:
         return data, None
-    if "fid" in plain:
-        others = [label for label in labels if label != plain["fid"]]
-        return data[others], [data[plain["fid"]].to_numpy(), index.to_numpy()]
-    if (
-        index.name is None
-        and index.dtype.kind in "iu"
-        and index.max() < 10 * len(index)
-    ):
-        raise ValueError(
-            f"The index of {name}, {index[:3].tolist()}, looks like row numbers and "
-            "not like sample IDs. Read the table with index_col='IID', or name the "
-            "index 'IID' if it is that, or pass an array in the order of the genotypes."
+    family = [plain["fid"]] if "fid" in plain else []
+    ids = [
+        np.asarray(nw.from_native(data).get_column(c).to_numpy())
+        for c in family + found
+    ]
+    if not found:
+        levels = sorted(range(index.nlevels), key=lambda k: index.names[k] == "IID")
+        ids += [index.get_level_values(k).to_numpy() for k in levels]
+    if family or found:
+        # With nothing else beside them, the families are what is meant.
+        data = select_columns(
+            data, [c for c in labels if c not in family + found] or family or found
         )
-    levels = sorted(range(index.nlevels), key=lambda k: index.names[k] == "IID")
-    return data, [index.get_level_values(k).to_numpy() for k in levels[-2:]]
+    return data, ids[-2:]
 
 
 def _keys(ids: np.ndarray, like: np.ndarray) -> list[Hashable]:

@@ -7,13 +7,16 @@ import numpy as np
 from .columns import Column, read_columns
 from .frames import Frame, column_labels
 
-_TIMES = {"time", "times", "duration", "futime", "stime", "survtime", "tte", "stop"}
-_TIMES |= {"followup", "follow", "days", "weeks", "months", "years", "survival", "t"}
-_EVENTS = {"event", "events", "status", "fustat", "dead", "death", "died", "deceased"}
-_EVENTS |= {"observed", "relapse", "recurrence", "progression", "failure", "e"}
-_EVENTS |= {"os", "pfs", "pfi", "dfs", "dfi", "dss", "rfs"}
-# Whether 1 means censored there, or an event as in several classic data sets, is open.
-_UNCLEAR = {"cens", "censor", "censored", "censoring"}
+_TIME = re.compile(
+    r"time.*|.*times?|duration|tte|stop|follow(up)?|(day|week|month|year)s?|survival|t|aval|lenfol"
+)
+_EVENT = re.compile(
+    r".*(event|stat|status)s?|dead|death|died|deceased|observed|relapse|recur(rence)?|"
+    r"progression|failure|arrest|e|os|pfs|pfi|dfs|dfi|dss|rfs"
+)
+# Under these names 1 may mean no event, though several classic data sets have it so.
+_UNCLEAR = re.compile(r"cens.*|cnsr|free|alive|survived|no|not")
+_FILLER = re.compile(r"to|in|of|up|is|overall|surv|vital|free|last")
 _WAY_OUT = (
     "For survival, pass just two columns, named 'time' and 'event', with 1 or True for "
     "an event and 0 or False for censoring. For several outcomes, pass an array."
@@ -30,28 +33,31 @@ def read_survival(y: Frame, n_rows: int) -> np.ndarray | None:
     else:
         return None
     words = [_words(label) for label in labels]
-    flags = [_as_flag(column) for column in columns]
-    is_time = [
-        c.levels is None and len(np.unique(c.values)) > 2 and c.values.min() >= 0
-        for c in columns
+    is_coded = [c.levels is not None or len(np.unique(c.values)) <= 3 for c in columns]
+    times = [
+        j for j, c in enumerate(columns) if c.levels is None and _has(words[j], _TIME)
     ]
-    times = [j for j, own in enumerate(words) if is_time[j] and own & _TIMES]
-    is_coded = [len(np.unique(c.values)) <= 3 for c in columns]
     events = [
-        j
-        for j, own in enumerate(words)
-        if is_coded[j] and j not in times and own & (_EVENTS | _UNCLEAR)
+        j for j, own in enumerate(words) if is_coded[j] and _has(own, _EVENT, _UNCLEAR)
     ]
-    if len(columns) == 2:
-        for time, event in (0, 1), (1, 0):
-            is_named = fields is not None or (time in times and event in events)
-            is_flag = flags[event] is not None and not words[event] & _UNCLEAR
-            is_bool = fields is not None and y.dtype[event].kind == "b"
-            if is_named and (is_flag or is_bool) and flags[time] is None:
-                return _checked(columns[time], flags[event])
-        may_be = (times and any(is_coded)) or (events and any(is_time))
-    else:
-        may_be = times and events
+    may_be = any(time != event for time in times for event in events)
+    for time, event in ((0, 1), (1, 0)) if len(columns) == 2 else ():
+        flags = _as_flag(columns[event])
+        if fields is not None and y.dtype[event].kind == "b":
+            # scikit-survival's own data sets name their event flags "cens".
+            is_plain = not words[event] & {"censored", "alive", "free"}
+        else:
+            is_plain = flags is not None and not _has(words[event], _UNCLEAR)
+            is_plain &= fields is not None or (time in times and event in events)
+            is_plain &= fields is not None or all(
+                _has({word}, _TIME, _EVENT, _FILLER) for word in words[0] | words[1]
+            )
+        if is_plain and _as_flag(columns[time]) is None:
+            return _checked(columns[time], flags)
+        may_be |= time in times and is_coded[event]
+        may_be |= (
+            event in events and not is_coded[time] and columns[time].values.min() >= 0
+        )
     if may_be or fields is not None:
         raise ValueError(
             f"y has the columns {labels}, which look like survival, but do not say "
@@ -63,6 +69,10 @@ def read_survival(y: Frame, n_rows: int) -> np.ndarray | None:
 def _words(label: object) -> set[str]:
     parted = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(label))
     return set(re.findall(r"[a-z]+", parted.lower()))
+
+
+def _has(words: set[str], *kinds: re.Pattern[str]) -> bool:
+    return any(kind.fullmatch(word) for kind in kinds for word in words)
 
 
 def _as_flag(column: Column) -> np.ndarray | None:

@@ -4,7 +4,8 @@ With ``s = Gw`` for the counts G of minor alleles, a candidate's form is
 ``(1 − ρ) Σ a_j² s_j² + ρ (Σ a_j s_j)²``, where a are its weights of the variants.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from copy import copy
 
 import numpy as np
 from scipy import sparse, special
@@ -12,47 +13,48 @@ from scipy import sparse, special
 from .._engine.arrays import Array, Index, spans, whitened
 from .._engine.caching import cached_property
 from .._engine.storage import Evaluator
-from .._nulls.patterns import BLOCK, N_GROUPS, VariantModel
+from .._nulls.patterns import BLOCK, Patterns, VariantModel
 from .._subsets.evidence import bennett, heaviness, log_tail
 from .statistic import Statistic
 from .ties import Ties
 
 # What single variants get of the level, where each value of ρ has 1.
 _SINGLES_SHARE = 0.35
-# Sums are in float32.
-_ROUNDING = 2e-5
-# With a larger share of its cells filled, a matrix is multiplied faster if dense.
-_DENSE_SHARE = 0.06
+# Sums are in float32, and their errors add up like a random walk over the rows.
+_ROUNDING = 4e-7
+# A matrix is handled faster if dense where it is this full, or this small.
+_DENSE_SHARE, _FEW_CELLS = 0.06, 2**13
 # A sum of which the covariates explain less keeps its lattice, and so its ties.
 _UNEXPLAINED = 0.01
-_MOST_TABULATED = 2**25
 _NEVER = -1e3
 
 
 class _Set:
-    """One set: its counts, its candidates, and their moments."""
+    """One set: its counts on some `rows`, its candidates, and their moments."""
 
     def __init__(
-        self, counts: Array, weights: np.ndarray, rho: np.ndarray, model: VariantModel
+        self,
+        counts: Array,
+        rows: np.ndarray,
+        weights: np.ndarray,
+        rho: np.ndarray,
+        model: VariantModel,
     ) -> None:
-        self.model, self.n_variants = model, counts.shape[0]
-        if sparse.issparse(counts) and counts.nnz > _DENSE_SHARE * np.prod(
-            counts.shape
-        ):
-            counts = counts.toarray()
+        self.model, self.rows, self.n_variants = model, rows, counts.shape[0]
         self.counts, n_columns = counts.astype(np.float32), len(model.null.weights)
-        sums, explained, loadings = np.split(counts @ model.probes, model.ends, axis=1)
+        found, (a, b) = counts @ model.probes.take(rows, axis=0), model.ends
+        sums, explained, loadings = found[:, :a], found[:, a:b], found[:, b:]
         self.sums = sums.T[..., None]
         own, shared = (1 - rho[:, None]) * weights**2, rho[:, None] ** 0.5 * weights
         self._own, self._shared = own.astype(np.float32), shared.astype(np.float32)
         self.observed = own @ (sums**2).sum(axis=1) + ((shared @ sums) ** 2).sum(axis=1)
 
         # The moments of the forms, as if the rows were independent.
-        raw, cubes, fourths = _powers(counts, model.variances)
+        raw, cubes, fourths = _powers(counts, model.variances[rows])
         variances = raw - np.vecdot(explained, explained)
         variances *= variances > 1e-9 * raw
         squares, along = np.zeros(len(rho)), np.empty(shared.shape)
-        scaled = whitened(counts, model.root)
+        scaled = whitened(counts, model.root[rows])
         for some in spans(0, self.n_variants, 2**20 // self.n_variants):
             block = (
                 scaled if some == slice(0, self.n_variants) else scaled[some]
@@ -69,10 +71,10 @@ class _Set:
         self.mean = np.where(varies, n_columns * mean, 1.0)
         self.deviation = np.sqrt(n_columns * variance * varies)
 
-        self._precision = np.where(variances > 0, variances, np.inf)[:, None] ** -0.5
-        self._skew = model.third * cubes[:, None] * self._precision**3
-        kurtosis = model.fourth * fourths[:, None] * self._precision**4
-        self._heavy = heaviness(self._skew, kurtosis)
+        precision = np.where(variances > 0, variances, np.inf) ** -0.5
+        skewness = model.third * cubes * precision**3
+        heavy = heaviness(skewness, model.fourth * fourths * precision**4)
+        self._alone = np.array([precision, skewness, heavy], np.float32)[..., None]
         matter = np.vecdot(explained, explained) > _UNEXPLAINED * raw
         total = shared @ explained
         self._loadings = None
@@ -85,60 +87,60 @@ class _Set:
         return (self._own @ (sums * sums) + np.square(self._shared @ sums)).sum(axis=0)
 
     def diagonals(self) -> np.ndarray:
-        return self._own @ self.counts**2 + np.square(self._shared @ self.counts)
+        found = np.zeros((len(self._own), self.model.null.n_rows))
+        found[:, self.rows] = (
+            self._own @ self.counts**2 + (self._shared @ self.counts) ** 2
+        )
+        return found
 
     def chi_squares(self, sums: np.ndarray) -> np.ndarray:
         """Of each variant by itself: (variants, draws)."""
-        precision, skew, heavy = (
-            a.astype(sums.dtype) for a in (self._precision, self._skew, self._heavy)
-        )
-        return bennett(sums * precision, skew, heavy).sum(axis=0)
+        precision, skewness, heavy = self._alone
+        return bennett(sums * precision, skewness, heavy).sum(axis=0)
 
-    def sums_at(self, states: np.ndarray) -> np.ndarray:
-        """At arrangements of the patterns, of shape (draws, groups)."""
-        patterns, first = self.model.patterns, states[:, 0]
-        assert patterns is not None
-        n_columns, m = len(patterns.null.weights), self.n_variants
-        if first.max() < patterns.n_own and np.all(states == first[:, None]):
-            numbers = range(first.min() // BLOCK, first.max() // BLOCK + 1)
-            parts = [
-                np.vstack([self.counts @ weights, scores.sum(axis=0)])
-                for weights, scores in map(patterns.block, numbers)
-            ]
-            found = np.dstack([p.reshape(-1, n_columns, BLOCK) for p in parts])
-            found = found.swapaxes(0, 1).take(first - numbers[0] * BLOCK, axis=2)
-        else:
-            table = self._table
-            found = table[0].take(first, axis=0)
-            for group in range(1, len(table)):
-                found += table[group].take(states[:, group], axis=0)
-            found = found.transpose(1, 2, 0)
-        sums, scores = found[:, :m], found[:, m:]
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        """The sums at weights (rows, columns, draws): (columns, variants, draws)."""
+        sums = self.counts @ weights.reshape(len(weights), -1)
+        return sums.reshape(-1, *weights.shape[1:]).swapaxes(0, 1)
+
+    def projected(self, sums: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Less what follows from the sums on the basis, (columns, rank, draws)."""
         if self._loadings is None:
             return sums
-        if patterns.null.steps is not None:
-            scores = scores.reshape(1, -1, len(states))
+        if self.model.null.steps is not None:
+            scores = scores.reshape(1, -1, scores.shape[2])
         return sums - self._loadings @ scores
+
+    def looked_up(self, states: np.ndarray) -> np.ndarray:
+        """The sums at any arrangements of the patterns, of shape (draws, groups)."""
+        found = self._table[0].take(states[:, 0], axis=0)
+        for group, table in enumerate(self._table[1:], start=1):
+            found += table.take(states[:, group], axis=0)
+        found, m = found.transpose(1, 2, 0), self.n_variants
+        return self.projected(found[:, :m], found[:, m:])
 
     @cached_property
     def _table(self) -> np.ndarray:
-        """Sums of the variants and of the basis: (groups, patterns, columns, sums)."""
-        patterns, m = self.model.patterns, self.n_variants
-        assert patterns is not None
-        shape = patterns.n_own + 1, len(patterns.null.weights), m + len(patterns.basis)
-        count = N_GROUPS
-        while count > 2 and count * np.prod(shape) > _MOST_TABULATED:
-            count //= 2
-        table = np.empty((count, *shape), np.float32)
-        for number, (weights, scores) in enumerate(patterns.blocks()):
-            sums = patterns.by_group(self.counts, weights, count)
-            scores = scores.reshape(-1, count, *scores.shape[1:]).sum(axis=0)
-            for found, place in (sums, slice(m)), (scores, slice(m, None)):
-                found = found.reshape(count, found.shape[1], shape[1], -1)
-                table[:, number * BLOCK :][:, :BLOCK, :, place] = found.transpose(
-                    0, 3, 2, 1
-                )
-        return table
+        assert self.model.patterns is not None
+        return self.model.patterns.table(self.counts, self.rows)
+
+
+def _on_carriers(counts: Array, variants: slice) -> tuple[Array, np.ndarray]:
+    """Some rows of a matrix on the columns where they are not all 0, and those."""
+    if not sparse.issparse(counts):
+        return counts[variants], np.arange(counts.shape[1])
+    ends = counts.indptr[variants.start : variants.stop + 1]
+    data, columns = (a[ends[0] : ends[-1]] for a in (counts.data, counts.indices))
+    is_used = np.zeros(counts.shape[1], dtype=bool)
+    is_used[columns] = True
+    used, places = np.flatnonzero(is_used), np.empty(len(is_used), ends.dtype)
+    places[used] = np.arange(len(used))
+    shape = len(ends) - 1, len(used)
+    if shape[0] * shape[1] > max(_FEW_CELLS, len(data) / _DENSE_SHARE):
+        return sparse.csr_array((data, places[columns], ends - ends[0]), shape), used
+    dense = np.zeros(shape)
+    dense[np.arange(shape[0]).repeat(np.diff(ends)), places[columns]] = data
+    return dense, used
 
 
 def _powers(counts: Array, variances: np.ndarray) -> list[np.ndarray]:
@@ -169,6 +171,8 @@ class CarrierStatistic(Statistic):
     has_singles : bool
     """
 
+    _is_climbing = False
+
     def __init__(
         self,
         counts: sparse.csr_array,
@@ -186,10 +190,17 @@ class CarrierStatistic(Statistic):
         self.observed, self.deviation, self.snr = np.zeros((3, *shape))
         self.mean, self.places = np.ones(shape), np.full((n_sets, 2), -1)
         self.width = width * len(self.null.weights)
+        counts = whitened(counts[np.flatnonzero(weights.any(axis=1))], self.null.scale)
+        start = 0
         for which, used in enumerate(self.used):
+            variants = slice(start, start := start + len(used))
             if len(used) and self.null.energy:
-                own = whitened(counts[which * width + used], self.null.scale)
-                found = _Set(own, weights[which][:, used], np.asarray(rho), model)
+                found = _Set(
+                    *_on_carriers(counts, variants),
+                    weights[which][:, used],
+                    np.asarray(rho),
+                    model,
+                )
                 for name in ("observed", "mean", "deviation"):
                     getattr(self, name)[which, :n_kernels] = getattr(found, name)
                 if found.deviation.any():
@@ -226,17 +237,30 @@ class CarrierStatistic(Statistic):
         snr = ((1 + tame[0] * (z - tame[0])) ** 3 - 1) / (3 * steps[0])
         return np.where(self.deviation[which, :, None] > 0, snr, _NEVER)
 
-    def sums_at(self, sets: np.ndarray, draws: np.ndarray) -> list[np.ndarray]:
+    def sums_at(self, sets: np.ndarray, draws: np.ndarray) -> Iterator[np.ndarray]:
         """Each set's sums at arrangements of shape (sets or 1, draws, length)."""
-        if self.binned is not None:
-            return [
-                self.sets[s].sums_at(draws[k % len(draws)]) for k, s in enumerate(sets)
-            ]
-        weights = np.ascontiguousarray(self.null.weights_at(draws, "float32").mT)
-        return [
-            np.stack([self.sets[s].counts @ w for w in weights[:, k % len(draws)]])
-            for k, s in enumerate(sets)
-        ]
+        patterns, own = self.binned, [self.sets[which] for which in sets.tolist()]
+        if not isinstance(patterns, Patterns):
+            weights = (
+                self.null.weights_at(draws, "float32").transpose(1, 3, 0, 2).copy()
+            )
+            for place, found in enumerate(own):
+                yield found.times(weights[place % len(draws)].take(found.rows, axis=0))
+        elif self._is_climbing:
+            for place, found in enumerate(own):
+                yield found.looked_up(draws[place % len(draws)])
+        else:
+            runs = patterns.runs(draws[0])
+            scores = np.dstack([patterns.scores(*run) for run in runs]).swapaxes(0, 1)
+            for found in own:
+                sums = [found.times(patterns.weights(found.rows, *run)) for run in runs]
+                yield found.projected(np.dstack(sums) if sums[1:] else sums[0], scores)
+
+    def for_tail(self) -> "CarrierStatistic":
+        """The chains of splitting jump among the patterns, which needs a table."""
+        climbing = copy(self)
+        climbing._is_climbing = True
+        return climbing
 
     def snr_at(self, sets: Index, dtype: str, less: np.ndarray | int = 0) -> Evaluator:
         sets = np.arange(len(self.snr))[sets]
@@ -256,7 +280,8 @@ class CarrierStatistic(Statistic):
         return super().largest_batch if self.binned is None else 4 * BLOCK
 
     def ties(self, dtype: str) -> Ties:
-        return Ties(_ROUNDING / self._steps[:, 0], _ROUNDING)
+        error = _ROUNDING * min(self.null.n_rows, 10_000) ** 0.5
+        return Ties(error / self._steps[:, 0], error)
 
     def diagonals(self, which: int) -> np.ndarray:
         return self.sets[which].diagonals()

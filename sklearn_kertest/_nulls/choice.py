@@ -179,10 +179,8 @@ def _with_skat_warning(
     skewness, kurtosis = design.nulls[0].shape[:, 0, 0]
     if abs(skewness) < _SKEWED and kurtosis < _HEAVY_TAILED:
         return design
-    is_count = design.response.classes is not None or isinstance(
-        design.response, SurvivalResponse
-    )
-    cause = "there are too few cases" if is_count else "y is skewed or has outliers"
+    is_count = design.response.classes is not None
+    cause = "there are too few cases" if is_count else "the residuals of y are skewed"
     text = (
         f'method="skat" is unreliable here: {cause}, so for rare variants its small '
         'p-values are far too small. Use method="auto".'

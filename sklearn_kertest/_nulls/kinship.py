@@ -5,7 +5,7 @@ from scipy import optimize, sparse
 from scipy.sparse.csgraph import connected_components
 from sklearn.utils.validation import check_array
 
-from .._data.frames import Frame, column_labels, index_of
+from .._data.frames import Frame
 from .._engine.arrays import Array, standardised
 from .._engine.caching import cached_property
 from .._engine.cores import parallel_blas
@@ -20,7 +20,6 @@ _MOST_HERITABLE = 0.999
 
 def read_kinship(kinship: Frame, n_rows: int) -> Array:
     """A symmetric matrix with a mean of 1 on its diagonal."""
-    labels, index = column_labels(kinship), index_of(kinship)
     matrix = check_array(
         kinship, accept_sparse="csr", dtype=float, input_name="kinship"
     )
@@ -30,14 +29,9 @@ def read_kinship(kinship: Frame, n_rows: int) -> Array:
             f"X; got shape {matrix.shape}."
         )
     if abs(matrix - matrix.T).max() > 1e-4 * abs(matrix).max():
-        is_mixed_up = index is not None and labels != index.tolist()
         raise ValueError(
-            "kinship must be symmetric. "
-            + (
-                "Put its columns in the order of its rows."
-                if is_mixed_up
-                else "If it is one triangle, add its mirror image."
-            )
+            "kinship must be symmetric, with its columns in the order of its rows. If "
+            "it is one triangle, add its mirror image."
         )
     if matrix.diagonal().min() <= 0:
         raise ValueError(

@@ -1,5 +1,6 @@
 """Choosing the model of a response."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -30,6 +31,17 @@ def model_trait(
         columns = [c.as_classes_if_binary() for c in read_columns(y, "y", n_rows)]
     for column in columns:
         _check_no_codes(column, "y", is_genetic)
+    if (
+        is_genetic
+        and len(columns) == 1
+        and columns[0].levels is None
+        and np.array_equal(np.unique(columns[0].values), [0, 1, 2])
+    ):
+        warnings.warn(
+            "y has the values 0, 1 and 2, and is tested as numbers. If it is "
+            "PLINK's status, where 0 is missing, drop those rows or make them NaN.",
+            stacklevel=5,
+        )
     if is_genetic and covariates is not None:
         for column in read_columns(covariates, "covariates", n_rows):
             _check_no_codes(column, "A column of covariates", True)

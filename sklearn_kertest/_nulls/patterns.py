@@ -6,6 +6,7 @@ the observed ones. So any number of draws, and the far tail, cost no more memory
 """
 
 import threading
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
@@ -21,7 +22,7 @@ from .schemes import Null
 from .units import deal
 
 N_GROUPS, BLOCK = 32, 256
-_MOST_BLOCKS, _MOST_WEIGHTS = 4, 2**27
+_MOST_BLOCKS, _MOST_WEIGHTS, _MOST_TABULATED = 4, 2**27, 2**25
 # A smaller stratum stays in one group, where its weights keep their sum.
 _LARGE_STRATUM = 128
 
@@ -60,56 +61,94 @@ class Patterns(Arrangements):
                 self.basis = orthonormal(np.vstack([self.basis, members]))
         rng = generator(seed, Stream.BINS)
         self.groups = deal(labels.max() + 1, N_GROUPS, rng)[labels]
-        self.members = [np.flatnonzero(self.groups == g) for g in range(N_GROUPS)]
-        self._blocks: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        # The first patterns are written out again, so that any run of them is a slice.
+        shape = len(null.weights), self.n_own + 1 + BLOCK
+        self._weights = np.empty((n, *shape), np.float32)
+        self._scores = np.empty((N_GROUPS, len(self.basis), *shape), np.float32)
+        self._n_drawn = 0
 
     def draw(self, draws: Draws) -> np.ndarray:
-        states = self._bits(draws, np.uint32, N_GROUPS) % np.uint32(self.n_own + 1)
-        numbers = np.asarray(draws)[:, None]
-        return np.where(numbers < self.n_own, numbers, states).astype(self.dtype)
+        """Through a block of draws, each group runs on from a pattern of its own."""
+        blocks, steps = np.divmod(np.asarray(draws), BLOCK)
+        blocks, which = np.unique(blocks, return_inverse=True)
+        starts = self._bits(blocks, np.uint32, N_GROUPS) % np.uint32(self.n_own + 1)
+        firsts = BLOCK * blocks[:, None]
+        starts = np.where(firsts < self.n_own, firsts, starts)
+        return ((starts[which] + steps[:, None]) % (self.n_own + 1)).astype(self.dtype)
 
-    def block(self, number: int) -> tuple[np.ndarray, np.ndarray]:
-        """Weights (units, columns × patterns), and each group's sums on the basis."""
-        if number not in self._blocks:
+    def runs(self, states: np.ndarray) -> list[tuple[np.ndarray, int]]:
+        """The first state and the length of each such run."""
+        steps = np.diff(states, axis=0) % (self.n_own + 1)
+        ends = [0, *np.flatnonzero((steps != 1).any(axis=1)) + 1, len(states)]
+        pieces = (piece for a, b in pairwise(ends) for piece in spans(a, b, BLOCK))
+        return [(states[piece.start], piece.stop - piece.start) for piece in pieces]
+
+    def weights(self, rows: np.ndarray, first: np.ndarray, count: int) -> np.ndarray:
+        """Those of some rows along a run: (rows, columns, draws)."""
+        self.draw_up_to(int(first.max()) + count)
+        windows = _windows(self._weights, count)
+        return windows[rows, :, first[self.groups[rows]]]
+
+    def scores(self, first: np.ndarray, count: int) -> np.ndarray:
+        """The sums on the basis along a run: (rank, columns, draws)."""
+        self.draw_up_to(int(first.max()) + count)
+        windows = _windows(self._scores, count)
+        return windows[np.arange(N_GROUPS), :, :, first].sum(axis=0)
+
+    def table(self, vectors: Array, rows: np.ndarray) -> np.ndarray:
+        """Each group's sums of vectors on these rows, and then of the basis.
+
+        The shape is (groups, patterns, columns, sums). Groups merge if it is too large.
+        """
+        self.draw_up_to(n_patterns := self.n_own + 1)
+        m, count, groups = vectors.shape[0], N_GROUPS, self.groups[rows]
+        shape = n_patterns, len(self.null.weights), m + len(self.basis)
+        while count > 2 and count * np.prod(shape) > _MOST_TABULATED:
+            count //= 2
+        table = np.zeros((count, *shape), np.float32)
+        vectors = vectors.tocsc() if sparse.issparse(vectors) else vectors
+        for group in range(N_GROUPS):
+            own = np.flatnonzero(groups == group)
+            weights = self._weights[rows[own], :, :n_patterns]
+            sums = vectors[:, own] @ weights.reshape(len(own), shape[0] * shape[1])
+            table[group % count, ..., :m] += sums.reshape(m, shape[1], -1).T
+            table[group % count, ..., m:] += self._scores[group, ..., :n_patterns].T
+        return table
+
+    def draw_up_to(self, n_patterns: float) -> None:
+        if self._n_drawn < min(n_patterns, self.n_own + 1):
             with _drawing:
-                if number not in self._blocks:
-                    self._blocks[number] = self._draw_block(number)
-        return self._blocks[number]
+                while self._n_drawn < min(n_patterns, self.n_own + 1):
+                    self._draw_block()
 
-    def blocks(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        return [self.block(number) for number in range(self.n_own // BLOCK + 1)]
-
-    def _draw_block(self, number: int) -> tuple[np.ndarray, np.ndarray]:
-        null, first = self.null, number * BLOCK
-        shape = null.n_rows, len(null.weights), 1 if first == self.n_own else BLOCK
-        weights = np.empty(shape, np.float32)
+    def _draw_block(self) -> None:
+        null, first, weights = self.null, self._n_drawn, self._weights
 
         def fill(some: slice) -> None:
-            draws = null.arrangements.draw(range(first + some.start, first + some.stop))
-            weights[..., some] = null.arranged(draws, "float32").transpose(2, 0, 1)
+            draws = null.arrangements.draw(range(some.start, some.stop))
+            found = null.arranged(draws, "float32").transpose(2, 0, 1)
+            # The same gain for every draw: mixed groups have no norm to be rescaled to.
+            np.multiply(found, np.float32(null.gain), out=weights[..., some])
 
-        if first == self.n_own:
-            weights[..., 0] = null.weights.T
+        if first < self.n_own:
+            block = slice(first, first + BLOCK)
+            for_each(fill, spans(block.start, block.stop, 16))
         else:
-            for_each(fill, spans(0, BLOCK, 16))
-            # The same for every draw: mixed groups have no norm to be rescaled to.
-            weights *= np.float32(null.gain)
-        flat = weights.reshape(null.n_rows, -1)
-        return flat, self.by_group(self.basis.astype(np.float32), flat, N_GROUPS)
+            block = slice(first, None)
+            weights[..., first] = null.weights.T
+            weights[..., first + 1 :] = weights[..., :BLOCK]
+        for group, scores in enumerate(self._scores):
+            rows = np.flatnonzero(self.groups == group)
+            basis = self.basis[:, rows].astype(np.float32)
+            scores[..., block] = np.tensordot(basis, weights[rows, :, block], 1)
+        self._n_drawn += BLOCK
 
-    def by_group(self, vectors: Array, weights: np.ndarray, count: int) -> np.ndarray:
-        """Sums over each of `count` unions of groups: (count, vectors, patterns)."""
-        n_vectors = vectors.shape[0]
-        if sparse.issparse(vectors):
-            entries = vectors.tocoo()
-            rows = self.groups[entries.col] % count * n_vectors + entries.row
-            shape = count * n_vectors, len(weights)
-            parted = sparse.coo_array((entries.data, (rows, entries.col)), shape)
-            return (parted.tocsr() @ weights).reshape(count, n_vectors, -1)
-        sums = np.zeros((count, n_vectors, weights.shape[1]), np.float32)
-        for group, rows in enumerate(self.members):
-            sums[group % count] += vectors.take(rows, axis=1) @ weights[rows]
-        return sums
+
+def _windows(values: np.ndarray, length: int) -> np.ndarray:
+    """`sliding_window_view` along the last axis, without its time for checks."""
+    shape = *values.shape[:-1], values.shape[-1] - length + 1, length
+    strides = *values.strides, values.strides[-1]
+    return np.ndarray(shape, values.dtype, values, 0, strides)
 
 
 class VariantModel:
@@ -135,4 +174,4 @@ class VariantModel:
     def prepare(self) -> None:
         """Draw now, on all cores, what many sets are going to need."""
         if self.patterns is not None:
-            self.patterns.blocks()
+            self.patterns.draw_up_to(np.inf)

@@ -352,23 +352,34 @@ class EventNull(FittedNull):
     """Events that fall on the rows at risk, by the hazards of a Cox model.
 
     Redrawn from their risk sets, they give each row about a Poisson number. So a row
-    that is followed for longer varies more, whatever made it so.
+    that is followed for longer varies more, whatever made it so. But an event also ends
+    a row's follow-up, so one that falls on a censored row takes back what was expected
+    of it. Otherwise no drawn event would count for as much as an observed one.
     """
 
     def __init__(
         self, events: np.ndarray, expected: np.ndarray, seed: int, basis: np.ndarray
     ) -> None:
-        self._expected = expected
-        counts = np.arange(stats.poisson.isf(1e-8, expected.max()) + 2)[:, None]
-        law = Classes(events, stats.poisson.pmf(counts, expected), seed)
+        # Either way, a weight has mean 0 and the expected number as its variance.
+        self._expected, self._jumps = expected, np.where(events, 1, 1 + expected)
+        most = stats.poisson.isf(1e-8, expected.max(where=events > 0, initial=1e-3))
+        counts = np.arange(most + 2)[:, None]
+        chances = np.where(
+            events,
+            stats.poisson.pmf(counts, expected),
+            stats.bernoulli.pmf(counts, expected / (1 + expected)),
+        )
         weighted = basis * expected
         steps = np.linalg.pinv(weighted @ basis.T, 1e-12, hermitian=True) @ weighted
-        super().__init__(law, expected[None], steps[None], basis)
+        # A score's scale must not follow its rows' own times, which are outcomes.
+        variances = np.ones((1, len(events)))
+        super().__init__(Classes(events, chances, seed), variances, steps[None], basis)
 
     def arranged(
         self, arrangements: np.ndarray, dtype: str = "float64", rows: Index = ALL
     ) -> np.ndarray:
-        return (arrangements - self._expected[rows].astype(dtype))[None]
+        jumps, expected = (a[rows].astype(dtype) for a in (self._jumps, self._expected))
+        return (arrangements * jumps - expected)[None]
 
 
 def _means(values: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -27,7 +27,7 @@ from .._inference.problem import Problem
 from .._inference.result import Request, Resamples, Result
 from .._inference.statistic import is_low_rank
 from .._inference.step_down import Intervals, merge_intervals, reach_intervals
-from .._matrices import KernelSpec, factors_on_a_line
+from .._matrices import KernelSpec, factors_on_a_line, takes_calls
 from .._search.grid import SearchGrid
 from ..kernels import Variants
 from ..kernels._genetic import used_variants
@@ -70,7 +70,8 @@ class Plan:
         self, contrasts: Contrasts, features: Features, result: Result
     ) -> list[dict[Hashable, str]]:
         if not self.variants:
-            return contrasts.leading_columns(features)
+            are_calls = any(takes_calls(spec.kernel) for spec in self.specs)
+            return contrasts.leading_columns(features, are_calls or bool(self.limits))
         chosen = (
             result.chosen if self.grid is None else self.grid.path_of[result.chosen]
         )
@@ -205,7 +206,7 @@ class BatchRunner:
         """Enough sets to share the resamples, and few enough for the memory."""
         n, numbers = self.features.n_rows, 0
         if self.plan.problem.design.by_carriers:
-            # The calls, and the tables of those sets that need many resamples.
+            # The calls; among few rows, the tables of those sets that are followed far.
             return max(1, min(2**24, memory_budget() // 16) // (width * max(n, 4096)))
         for spec in self.plan.specs:
             rank = int(min(spec.rank(np.array([width]))[0], n))

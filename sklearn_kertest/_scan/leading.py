@@ -39,8 +39,10 @@ class Contrasts:
             levels = response.levels[np.unique(response.classes)].tolist()
             if len(levels) > 2:
                 endings = [f" in {level!r}" for level in levels]
-            elif levels[1] < levels[0]:
-                found = -found
+            else:
+                found = found if levels[1] > levels[0] else -found
+                # Of "case" and "control", neither is the larger.
+                endings = [f" in {max(levels)!r}" * isinstance(levels[0], str)]
         weights = np.zeros((len(found), n_rows))
         weights[:, units.all_rows()] = (found / units.all_sizes())[:, units.labels()]
         weights -= weights.mean(axis=1, keepdims=True)
@@ -48,13 +50,15 @@ class Contrasts:
             weights / (np.linalg.norm(weights, axis=1)[:, None] + 1e-300), endings
         )
 
-    def leading_columns(self, features: Features) -> list[dict[Hashable, str]]:
+    def leading_columns(
+        self, features: Features, are_calls: bool
+    ) -> list[dict[Hashable, str]]:
         """By how far each column, or its square, goes with the response."""
         x, n = to_host(features.values).mT, features.n_rows
         with np.errstate(all="ignore"):
             if np.isnan(mean := x @ np.full(n, 1 / n)).any():
-                x = x - (np.nansum(x, axis=2) / (x == x).sum(axis=2))[..., None]
-                x = np.nan_to_num(x, copy=False)
+                mean = np.nansum(x, axis=2) / (x == x).sum(axis=2)
+                x = np.nan_to_num(x - mean[..., None], copy=False)
             else:
                 x = x - mean[..., None]
             squares = x * x
@@ -66,6 +70,8 @@ class Contrasts:
                 np.where(left > 1e-9 * second**2 / n, n / left, 0)[..., None] ** 0.5
             )
             level *= (n / second)[..., None] ** 0.5
+        if are_calls:
+            level, spread = np.where(mean[..., None] > 1, -level, level), 0 * spread
         z = np.nan_to_num(np.dstack([level, spread]), posinf=0, neginf=0)
         count = len(self.endings)
         parts = z * z - _HANDICAP * (np.arange(2 * count) >= count)

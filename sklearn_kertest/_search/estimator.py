@@ -305,7 +305,7 @@ class KernelSearchCV(MetaEstimatorMixin, ShowsVerdict):
         metadata: Metadata,
     ) -> None:
         grid, result = calibration.rule.grid, found.fitted.result
-        params = list(grid.params)
+        params, self._estimator = list(grid.params), grid.estimator
         if grid.has_subsets:
             labels = data.views[grid.paths[-1].head_key].features.labels
             params[-1] = grid.on_subset(labels, result.places[0].tolist())

@@ -31,7 +31,9 @@ def variant_results(
         adjusted[used] = rough = -np.expm1(-len(used) * np.exp(-observed.clip(-30, 30)))
         if pvalue <= alpha:
             maxima = [
-                evidence(statistic.sums_at(np.array([0]), draws[None])[0]).max(axis=0)
+                evidence(next(statistic.sums_at(np.array([0]), draws[None]))).max(
+                    axis=0
+                )
                 for some in spans(0, count_draws(alpha), 256)
                 for draws in [statistic.arrangements.draw(range(some.start, some.stop))]
             ]

@@ -196,7 +196,7 @@ class SearchDisplay(Display):
             check_option(param, "param", ("auto", "bandwidth", "regularization"))
         search = last_step(estimator, KernelSearchCV, "a KernelSearchCV")
         candidates = [
-            _settings(search.estimator, params)
+            _settings(search._estimator, params)
             for params in search.cv_results_["params"]
         ]
         axes = {

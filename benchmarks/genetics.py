@@ -4,6 +4,7 @@ The parts that run R need ``Rscript`` with the package SKAT (conda-forge's r-ska
 """
 
 import multiprocessing
+import os
 import resource
 import shutil
 import subprocess
@@ -56,7 +57,11 @@ def run_r(covariates, traits, genes, jobs):
         lines = [(f"y{y}", f"g{gene}") for y, gene in jobs]
         pd.DataFrame(lines, columns=["trait", "gene"]).to_csv(folder / "jobs.csv")
         script = Path(__file__).with_name("skat.R")
-        subprocess.run(["Rscript", script, folder], check=True, capture_output=True)
+        # Idle threads of its BLAS would count as time.
+        serial = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        subprocess.run(
+            ["Rscript", script, folder], check=True, capture_output=True, env=serial
+        )
         return np.loadtxt(folder / "found.csv", delimiter=",", ndmin=2).T
 
 
@@ -223,7 +228,8 @@ def speed():
     if not has_r():
         return
     row("", "scan", "SKAT-O", "ratio", "with effect", "SKAT-O")
-    for n_samples, n_genes in (2000, 2000), (20_000, 2000), (200_000, 500):
+    n_genes = 1000
+    for n_samples in 2000, 20_000, 200_000:
         with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
             write_exome(path := Path(folder, "exome.bed"), n_samples, n_genes)
             for kind in "normal", "1:20":

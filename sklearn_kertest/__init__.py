@@ -9,6 +9,7 @@ from ._association import KernelAssociationTest
 from ._data.stacking import stack_samples
 from ._depth import KernelDepth
 from ._goodness_of_fit import KSDGoodnessOfFit
+from ._independence import HSICIndependence
 from ._search import KernelSearchCV
 from ._two_sample import MMDTwoSample
 
@@ -21,6 +22,7 @@ __version__ = "0.1.0"
 # Without io, which would hide the standard module of that name.
 __all__ = [
     "FeatureSetScan",
+    "HSICIndependence",
     "KSDGoodnessOfFit",
     "KernelAssociationTest",
     "KernelDepth",

@@ -45,6 +45,7 @@ from ._validation import (
     check_option,
     draw_seed,
     fresh_fit,
+    same_value,
 )
 from .kernels import Gaussian, Variants
 from .kernels._genetic import count_variants
@@ -62,6 +63,9 @@ class KernelMixin(BaseEstimator):
     def _default_kernel(self) -> Kernel:
         return Gaussian(transform=TableScaler())
 
+    def _default_kernels(self) -> dict[str, KernelLike]:
+        return {"kernel": self._default_kernel()}
+
     def set_params(self: Self, **params: object) -> Self:
         """Set parameters. Those of a `kernel` that is None go to the default kernel.
 
@@ -75,10 +79,11 @@ class KernelMixin(BaseEstimator):
         self : estimator instance
             The estimator.
         """
-        nested = {k: params.pop(k) for k in list(params) if k.startswith("kernel__")}
+        nested = {k: params.pop(k) for k in list(params) if "kernel__" in k}
         super().set_params(**params)
-        if nested:
-            self.kernel = kernel_of(self)
+        for name in {key.split("__")[0] for key in nested}:
+            if getattr(self, name, "") is None and name in self._default_kernels():
+                setattr(self, name, self._default_kernels()[name])
         return super().set_params(**nested)
 
     def __sklearn_tags__(self) -> Tags:
@@ -232,7 +237,8 @@ def kernel_spec(test: BaseKernelTest) -> KernelSpec:
     """Check a test's parameters, and return those that make its matrix."""
     test._check_parameters()
     gamma = regularization_value(getattr(test, "regularization", None))
-    return KernelSpec(kernel_of(test), test.n_components, np.array([gamma]))
+    on_y = getattr(test, "response_kernel", None)
+    return KernelSpec(kernel_of(test), test.n_components, np.array([gamma]), on_y)
 
 
 def suited_to(test: BaseKernelTest, X: Frame) -> BaseKernelTest:
@@ -285,6 +291,7 @@ def _settings(
     regularised = any(np.isfinite(spec.regularization).any() for spec in specs)
     approximate = any(spec.n_components for spec in specs)
     serial = test.serial if isinstance(test.serial, str) else bool(test.serial)
+    on_y = [spec.response_kernel for spec in specs]
     return Settings(
         seed,
         test.method,
@@ -295,6 +302,11 @@ def _settings(
         features.samples is not None
         or any(isinstance(s.kernel, Variants) for s in specs),
         all(spec.is_plain_variants for spec in specs),
+        tuple(
+            kernel
+            for k, kernel in enumerate(on_y)
+            if not any(same_value(kernel, earlier) for earlier in on_y[:k])
+        ),
     )
 
 

@@ -96,6 +96,7 @@ class KernelSpec:
     kernel: KernelLike
     n_components: int | None
     regularization: np.ndarray
+    response_kernel: KernelLike = None
 
     @property
     def is_subsets(self) -> bool:
@@ -436,7 +437,7 @@ def kernel_matrix(
         landmarks = resolver.features.distinct_rows(min(512, gram.n_rows // 4))
     if landmarks is not None:
         if isinstance(spec.kernel, Distance):
-            gram = _about_a_row(gram)
+            gram = about_a_row(gram)
         gram = nystroem(gram, landmarks)
     if design.units.sizes is not None:
         clusters = Clusters(design.units.sizes)
@@ -445,8 +446,10 @@ def kernel_matrix(
     return replace(resolved, gram=replace(gram, own=own))
 
 
-def _about_a_row(gram: Gram) -> Gram:
+def about_a_row(gram: Gram) -> Gram:
     """The same to any test, but positive as Nyström's method needs it."""
+    if gram.factor is not None:
+        return gram
     first = gram.block(Block(slice(0, 1), ALL))
     first = first - first[:, :, :1] / 2
 

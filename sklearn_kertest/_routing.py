@@ -23,8 +23,8 @@ def check_test(estimator: BaseEstimator) -> BaseKernelTest:
     test = split_pipeline(estimator)[1]
     if not isinstance(test, BaseKernelTest):
         raise ValueError(
-            "estimator must be a KernelAssociationTest, MMDTwoSample or "
-            f"KSDGoodnessOfFit, or a Pipeline that ends in one; got {estimator!r}."
+            "estimator must be a KernelAssociationTest, HSICIndependence, MMDTwoSample "
+            f"or KSDGoodnessOfFit, or a Pipeline that ends in one; got {estimator!r}."
         )
     return test
 

@@ -2,6 +2,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from sklearn_kertest import (
     FeatureSetScan,
+    HSICIndependence,
     KernelAssociationTest,
     KernelDepth,
     KernelSearchCV,
@@ -9,7 +10,12 @@ from sklearn_kertest import (
     MMDTwoSample,
 )
 
-TESTS = [KernelAssociationTest(), MMDTwoSample(), KSDGoodnessOfFit()]
+TESTS = [
+    KernelAssociationTest(),
+    HSICIndependence(),
+    MMDTwoSample(),
+    KSDGoodnessOfFit(),
+]
 
 
 @parametrize_with_checks(

@@ -6,13 +6,16 @@ kind, so each is written once and serves every storage.
 
 import math
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
-from .arrays import ALL, Index, without_diagonal
+from .arrays import ALL, Index, spans, to_host, without_diagonal
 from .caching import cached_property
+from .gram import Block, Gram
 from .storage import Evaluator, Storage, diagonal_form, rows_last, times_draws
+from .tasks import for_each
 
 
 def contract(vectors: np.ndarray, summaries: np.ndarray) -> np.ndarray:
@@ -42,6 +45,32 @@ def total(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """The sum of ``left · right`` over all axes but the two of the batch."""
     shape = (-1, *left.shape[-2:])
     return np.einsum("isc,isc->sc", left.reshape(shape), right.reshape(shape))
+
+
+def u_centred_product(gram: Gram, other: Gram) -> np.ndarray:
+    """``Σ A_ij B_ij`` for U-centred A of each set and B of one, from one pass."""
+    n, sides = gram.n_rows, spans(0, gram.n_rows, 256)
+    # Taking out a usual value first keeps the digits.
+    usual = [g.block(Block(slice(0, 1), slice(n - 1, n))) for g in (gram, other)]
+    sums, products = [np.zeros((u.shape[0], n)) for u in usual], []
+
+    def read(pair: tuple[slice, slice]) -> list[np.ndarray]:
+        block, found = Block(*pair), []
+        for own, value in zip((gram, other), usual, strict=True):
+            values = to_host(own.block(block) - value)
+            found.append(without_diagonal(values)[0] if block.is_diagonal else values)
+        product = np.vecdot(*(a.reshape(len(a), -1) for a in found))
+        return [product, *(a.sum(axis=axis) for axis in (2, 1) for a in found)]
+
+    def add(pair: tuple[slice, slice], found: list[np.ndarray]) -> None:
+        products.append(found[0] * (1 + (pair[0] is not pair[1])))
+        for k, own in enumerate(sums):
+            own[:, pair[0]] += found[1 + k]
+            own[:, pair[1]] += found[3 + k] * (pair[0] is not pair[1])
+
+    for_each(read, list(combinations_with_replacement(sides, 2)), add)
+    a, b = sums
+    return sum(products) + (a.sum(axis=1) * b.sum() / (n - 1) - 2 * a @ b[0]) / (n - 2)
 
 
 @dataclass(frozen=True)

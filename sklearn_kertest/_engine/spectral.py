@@ -6,9 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from .arrays import Array, spans, to_device, to_host
+from .arrays import Array, decay, spans, to_device, to_host
 from .cores import parallel_blas
 from .gram import Block, Factor, Gram
+from .points import Points
 from .tasks import Result, for_each, interruptible
 
 # Features larger than this many numbers are kept in float32. They never see the
@@ -58,6 +59,37 @@ def nystroem(gram: Gram, landmarks: np.ndarray) -> Gram:
         lambda rows: gram.block(Block(rows, landmarks)) @ whitening,
     )
     return Gram.from_factor(Factor.centring(features))
+
+
+def leading_features(
+    gram: Gram, most: int, left_out: float, rng: np.random.Generator, rows: np.ndarray
+) -> tuple[np.ndarray, bool]:
+    """Of one centred matrix, as columns; and whether they make all of it.
+
+    They leave out a share of its squared norm. Landmarks are taken from `rows`.
+    """
+    is_whole = gram.factor is not None or len(rows) <= 3 * most
+    if gram.factor is None:
+        rows = rows if is_whole else rng.choice(rows, 3 * most, replace=False)
+        gram = nystroem(gram, rows)
+    assert gram.factor is not None
+    features = gram.factor().features[0].astype(float)
+    values, vectors = eigh(features.T @ features)
+    tails = np.cumsum(values**2)
+    count = int(np.clip(np.count_nonzero(tails > left_out * tails[-1]), 1, most))
+    is_whole &= bool(values[:-count].sum() <= 1e-13 * values[-1])
+    return features @ vectors[:, : -count - 1 : -1], is_whole
+
+
+def smooth_functions(x: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """As rows, the leading eigenvectors of a Gaussian kernel on some points."""
+    points = Points(x[None])
+    rate = points.median_distance("euclidean")[0] ** -2
+    gram = Gram(len(x), lambda at: decay(at.pairs(points).half_squares * rate))
+    found = leading_features(gram, max(count, 1), 1e-24, rng, np.arange(len(x)))[0].T[
+        :count
+    ]
+    return found / np.linalg.norm(found, axis=1, keepdims=True)
 
 
 def cross_products(features: np.ndarray) -> np.ndarray:

@@ -8,10 +8,11 @@ import numpy as np
 from .._data.features import Features
 from .._engine.arrays import ALL
 from .._engine.caching import cached_property
-from .._engine.gram import Block
+from .._engine.gram import Block, Gram
 from .._engine.storage import DENSE_ROWS
 from .._matrices import Attributes, KernelResolver, KernelSpec, ResolvedKernel
 from .._nulls.design import Design
+from .._nulls.embedded import EmbeddedResponse
 from .._nulls.schemes import Null, SignNull
 from .._subsets.evidence import Evidence
 from .._subsets.scores import Scores, table_scores
@@ -19,6 +20,7 @@ from .._subsets.statistic import WithSubsets
 from ..kernels import Variants
 from .carriers import CarrierStatistic
 from .result import Result
+from .stacked import Stacked
 from .statistic import Statistic
 
 # Bins lose the tail where fewer rows than this are unusual both in X and in y.
@@ -44,6 +46,8 @@ class Problem:
     scores: Callable[[KernelResolver, "Problem"], list[Scores]] = _scores_of_columns
     #: Whether so few rows carry the form that they are better not put in bins.
     prefers_rows: bool = False
+    #: Where the resampled form is approximate: the true one for a kernel, if known.
+    exact: Callable[[Design, KernelSpec, Gram], np.ndarray | None] | None = None
 
     def take(self, units: np.ndarray) -> "Problem":
         return replace(self, design=self.design.take(units))
@@ -54,7 +58,10 @@ class Problem:
         This looks at X and at y by themselves, so a permutation test stays exact.
         """
         few = np.zeros(features.n_sets, dtype=bool)
-        if self.design.units.count > DENSE_ROWS and not self.design.by_carriers:
+        if (
+            self.design.units.count > self.design.nulls[0].dense_rows
+            and not self.design.by_carriers
+        ):
             n_carriers = self.design.nulls[0].n_carriers
             few = features.unusual_share() * n_carriers < _FEW_CARRIERS
         return [
@@ -101,18 +108,45 @@ class Evaluation:
         design, has_subsets = self.problem.design, self.kernels[-1][0].is_subsets
         if design.by_carriers and len(self._resolvers) == 1:
             return self._of_carriers(null, has_subsets)
+        nulls, prefers_rows = design.part_nulls[null], self.problem.prefers_rows
+        if len(nulls) == 1:
+            return self._of_kernels(null, range(len(self.kernels)), prefers_rows)
+        assert isinstance(design.response, EmbeddedResponse)
+        owners = np.array(
+            [design.response.number(s.response_kernel) for s, _ in self.kernels]
+        )
+        # All must draw alike, and none can tell if the others afford to draw rows.
+        prefers_rows &= null.n_rows <= DENSE_ROWS
+        members = [
+            self._of_kernels(
+                nulls[owner], np.flatnonzero(owners == owner).tolist(), prefers_rows
+            )
+            for owner in np.unique(owners)
+        ]
+        return Stacked(
+            members, np.argsort(owners[self._kernel_of], kind="stable"), null
+        )
+
+    @cached_property
+    def _kernel_of(self) -> np.ndarray:
+        """For each candidate, its place in `kernels`."""
+        sizes = [spec.regularization.shape[-1] for spec, _ in self.kernels]
+        return np.arange(len(sizes)).repeat(sizes)
+
+    def _of_kernels(
+        self, null: Null, numbers: Sequence[int], prefers_rows: bool
+    ) -> Statistic:
+        design, (last, features) = self.problem.design, self.kernels[numbers[-1]]
         grams = [
-            (resolved.gram, spec.regularization)
-            for resolved, (spec, _) in zip(self.resolved, self.kernels, strict=False)
+            (self.resolved[k].gram, self.kernels[k][0].regularization)
+            for k in numbers[: len(numbers) - last.is_subsets]
         ]
         # Random signs leave the diagonal as it is.
         sees_own = design.is_resampled and not isinstance(null, SignNull)
-        settings = self.whole, design.seed, self.problem.prefers_rows, sees_own
-        if not has_subsets:
+        settings = self.whole, design.seed, prefers_rows, sees_own
+        if not last.is_subsets:
             return Statistic(grams, null, *settings)
-        evidence = Evidence(
-            self._scores, design.units, null, self.kernels[-1][1].n_sets
-        )
+        evidence = Evidence(self._scores, design.units, null, features.n_sets)
         return WithSubsets(grams, evidence, *settings)
 
     def _of_carriers(self, null: Null, has_singles: bool) -> Statistic:
@@ -126,7 +160,7 @@ class Evaluation:
             design.units.averaged(features.calls.counts),
             np.stack(weights, axis=1),
             [kernel.rho for kernel in kernels],
-            design.variant_models[design.nulls.index(null)],
+            design.variant_models[null],
             has_singles,
         )
 
@@ -136,9 +170,15 @@ class Evaluation:
         """Each set's chosen candidate, by default that of largest SNR, untested."""
         chosen = statistic.snr.argmax(axis=1) if chosen is None else chosen
         at, scale = (np.arange(len(chosen)), chosen), self.problem.scale
+        observed, exact = statistic.observed[at], self.problem.exact
+        if exact is not None and not self.problem.design.by_carriers:
+            for k in set(self._kernel_of[chosen].tolist()) - {len(self.resolved)}:
+                spec, own = self.kernels[k][0], self._kernel_of[chosen] == k
+                found = exact(self.problem.design, spec, self.resolved[k].gram)
+                observed[own] = observed[own] if found is None else found[own]
         return Result.untested(
             chosen,
-            statistic.observed[at] * scale(self.problem.design),
+            observed * scale(self.problem.design),
             statistic.deviation[at] * scale(self.problem.design),
             statistic.snr[at],
             statistic.degrees_of_freedom[at],

@@ -84,7 +84,7 @@ class Statistic:
             matrices = list(self._store_factors(kernels, whole))
             self.binned: BinnedNull | Patterns | None = None
             by_rows = prefers_rows and self._affords_rows(len(matrices))
-            if null.n_rows > DENSE_ROWS and not by_rows:
+            if null.n_rows > null.dense_rows and not by_rows:
                 self.binned = BinnedNull(null, seed)
             if matrices:
                 self._store_matrices(matrices, whole)
@@ -179,7 +179,7 @@ class Statistic:
             grams.append(gram if null.scale is None else gram.scaled(null.scale))
         storage: Storage
         needs_whole = self.binned is None and self._usual_weights is None
-        if null.n_rows <= DENSE_ROWS or (
+        if (null.n_rows <= DENSE_ROWS and self.binned is None) or (
             needs_whole and len(grams) * null.n_rows**2 <= _MOST_ENTRIES
         ):
             storage = Dense(grams, null.probes, null.centres, whole)
@@ -199,6 +199,8 @@ class Statistic:
         """Whether drawing the rows is cheap enough, for what bins would lose."""
         n, storages = self.null.n_rows, [part.form.storage for part in self.parts]
         rank = sum(s.features.shape[2] for s in storages if isinstance(s, Factored))
+        if n <= DENSE_ROWS:
+            return True
         if n > _MOST_ROWS or n * rank > _MOST_FEATURES:
             return False
         if not n_matrices or self._usual_weights is not None:

@@ -1,6 +1,7 @@
 """The one place that chooses a test's units and null, and says why."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,7 @@ from .._engine.storage import DENSE_ROWS
 from .columns import some_columns
 from .dependence import Rows, rows_for_response, rows_for_target
 from .design import Design, Note
+from .embedded import EmbeddedResponse
 from .identifiers import identifier_notes
 from .kinship import RelatedResponse
 from .responses import LinearResponse, LogisticResponse, Response, Scheme
@@ -46,6 +48,8 @@ class Settings:
     #: Whether the rows are genotyped people, and whether each kernel is `Variants`.
     is_genetic: bool = False
     has_only_variants: bool = False
+    #: The distinct kernels on y, in a test of independence.
+    response_kernels: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,11 @@ def choose_design(
         )
     design = _for_response(features, against, labels, settings)
     is_resampled = settings.method in RESAMPLING_METHODS
-    by_carriers = is_resampled and settings.has_only_variants
+    by_carriers = (
+        is_resampled
+        and settings.has_only_variants
+        and not settings.response_kernels[1:]
+    )
     design = replace(design, is_resampled=is_resampled, by_carriers=by_carriers)
     if settings.method == "skat":
         design = _with_skat_warning(design, features, settings)
@@ -134,16 +142,21 @@ def _for_response(
     # Permutation fails where the spread is uneven. Signs fail where a few rows carry
     # the statistic, as when a group happens to lack a rare value of X.
     schemes: tuple[Scheme, ...] = (Scheme.PERMUTATION,)
+    # The spread of a kernel's features follows the covariates, each in its own way.
+    is_conditional = isinstance(response, EmbeddedResponse) and len(
+        response.adjusted_for
+    )
+    wants_signs = rows.blocks is not None or is_conditional
     if is_survival:
         schemes = (Scheme.FITTED_EVENTS,)
     elif is_related:
         schemes = (Scheme.SIGNS if method == "wild" else Scheme.PERMUTATION,)
     elif isinstance(response, LogisticResponse):
         schemes = (Scheme.FITTED_CLASSES if rows.blocks is None else Scheme.SIGNS,)
-    elif rows.blocks is not None and method != "wild" and features.has_rare_values():
+    elif wants_signs and method != "wild" and features.has_rare_values():
         schemes = (Scheme.SIGNS, Scheme.PERMUTATION)
         notes.append(Note(f"X has rare values, {_BOTH}."))
-    elif rows.blocks is not None or method == "wild":
+    elif wants_signs or method == "wild":
         schemes = (Scheme.SIGNS,)
     elif units.differ_in_size and _suit_signs(response, settings):
         schemes = (Scheme.SIGNS, Scheme.PERMUTATION)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._engine.caching import cached_property
+from .embedded import EmbeddedResponse
 from .patterns import VariantModel
 from .responses import NoResidualError, Response, Scheme
 from .schemes import Null
@@ -43,8 +44,21 @@ class Design:
         return tuple(self.response.null(scheme, self.seed) for scheme in self.schemes)
 
     @cached_property
-    def variant_models(self) -> tuple[VariantModel, ...]:
-        return tuple(VariantModel(null, self.seed) for null in self.nulls)
+    def part_nulls(self) -> dict[Null, list[Null]]:
+        """For each of `nulls`, one for each kernel on y; or itself."""
+        response = self.response
+        if not isinstance(response, EmbeddedResponse):
+            return {null: [null] for null in self.nulls}
+        return {
+            null: [
+                response.part_null(k, null, scheme) for k in range(len(response.parts))
+            ]
+            for null, scheme in zip(self.nulls, self.schemes, strict=True)
+        }
+
+    @cached_property
+    def variant_models(self) -> dict[Null, VariantModel]:
+        return {null: VariantModel(null, self.seed) for null in self.nulls}
 
     @property
     def permutes_y(self) -> bool:

@@ -227,6 +227,18 @@ class LinearResponse(Response):
         """What the covariates and strata leave of `columns`."""
         return self.columns if self._is_plain else self._fit.residuals
 
+    def contrasts(self) -> tuple[np.ndarray, list[str]]:
+        """Residuals that rise with y, and words for what each is about."""
+        rows = self.residuals
+        if self.classes is None or self.levels is None:
+            return rows, [
+                f" with response {k}" * (len(rows) > 1) for k in range(len(rows))
+            ]
+        levels = self.levels[np.unique(self.classes)].tolist()
+        if len(levels) > 2:
+            return rows, [f" in {level!r}" for level in levels]
+        return (rows if levels[1] > levels[0] else -rows), [""]
+
     @property
     def _is_plain(self) -> bool:
         return self.strata is None and not len(self.adjusted_for)

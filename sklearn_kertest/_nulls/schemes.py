@@ -39,6 +39,8 @@ class Null(ABC):
     centres = True
     #: Whether the weights of every draw add up to zero.
     sums_to_zero = True
+    #: Up to this many rows, a draw visits each.
+    dense_rows = DENSE_ROWS
     #: What each unit of score on `basis` takes from each column, if not `basis` itself:
     #: (n_columns, n_columns × rank, n_rows). They are the last of the probes.
     steps: np.ndarray | None = None

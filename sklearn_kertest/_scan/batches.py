@@ -211,7 +211,7 @@ class BatchRunner:
         for spec in self.plan.specs:
             rank = int(min(spec.rank(np.array([width]))[0], n))
             # Tiles hold one set. Even a fold of a half has over a third of the units.
-            if n > DENSE_ROWS and not is_low_rank(
+            if n > self.plan.problem.design.nulls[0].dense_rows and not is_low_rank(
                 rank, self.plan.problem.design.units.count // 3
             ):
                 return 1
@@ -255,7 +255,7 @@ class BatchRunner:
             self.plan, request, contrasts, replace(features, values=None), self.file
         )
         if design.by_carriers:
-            for model in design.variant_models:
+            for model in design.variant_models.values():
                 model.prepare()
         with serial_blas():
             if (n_jobs := effective_n_jobs(self.n_jobs)) == 1:

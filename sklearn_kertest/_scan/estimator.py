@@ -78,8 +78,8 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, ShowsVerdict):
     Parameters
     ----------
     estimator : test or KernelSearchCV, default=None
-        A :class:`KernelAssociationTest` (the default), an :class:`MMDTwoSample`, or a
-        search around either.
+        A :class:`KernelAssociationTest` (the default), :class:`HSICIndependence` or
+        :class:`MMDTwoSample`, or a search around one.
     sets : mapping, default=None
         The features of each set, as column names or column indices. Names match
         exactly or, where that is unique, ignoring case; integers are names where the
@@ -279,9 +279,9 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, ShowsVerdict):
             estimator.estimator if is_search else estimator, BaseResponseTest
         ):
             raise ValueError(
-                "estimator must be a KernelAssociationTest, an MMDTwoSample or a "
-                f"KernelSearchCV around one; got {estimator!r}. Put transformers "
-                "before the scan, or make them the kernel's transform."
+                "estimator must be a KernelAssociationTest, HSICIndependence or "
+                f"MMDTwoSample, or a KernelSearchCV around one; got {estimator!r}. Put "
+                "transformers before the scan, or make them the kernel's transform."
             )
         if (
             self.correction == "westfall_young"

@@ -31,18 +31,12 @@ class Contrasts:
         response, units, null = design.response, design.units, design.nulls[0]
         if not (null.energy and isinstance(response, LinearResponse)):
             return cls(np.zeros((1, n_rows)), [""])
-        found = whitened(
-            response.residuals, None if null.scale is None else null.scale.T
-        )
-        endings = [f" with response {k}" * (len(found) > 1) for k in range(len(found))]
-        if response.classes is not None and response.levels is not None:
-            levels = response.levels[np.unique(response.classes)].tolist()
-            if len(levels) > 2:
-                endings = [f" in {level!r}" for level in levels]
-            else:
-                found = found if levels[1] > levels[0] else -found
-                # Of "case" and "control", neither is the larger.
-                endings = [f" in {max(levels)!r}" * isinstance(levels[0], str)]
+        found, endings = response.contrasts()
+        found = whitened(found, None if null.scale is None else null.scale.T)
+        if response.levels is not None and endings == [""]:
+            # Of "case" and "control", neither is the larger.
+            last = max(response.levels.tolist())
+            endings = [f" in {last!r}" * isinstance(last, str)]
         weights = np.zeros((len(found), n_rows))
         weights[:, units.all_rows()] = (found / units.all_sizes())[:, units.labels()]
         weights -= weights.mean(axis=1, keepdims=True)

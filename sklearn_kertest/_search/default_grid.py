@@ -1,8 +1,11 @@
 """The candidates that a search tries when it is given none."""
 
+from sklearn.gaussian_process.kernels import Kernel
+
 from .._base import BaseKernelTest, kernel_of
 from .._data.scaling import TableScaler
 from .._goodness_of_fit import KSDGoodnessOfFit
+from .._independence import HSICIndependence
 from .._stein.candidates import stein_kernels
 from .._two_sample import MMDTwoSample
 from ..kernels import Gaussian, Laplacian, NormGaussian, Variants
@@ -31,6 +34,14 @@ _TWO_SAMPLE: _Table = [
     (_NarrowGaussian, 0.125, [None]),
     (_NarrowGaussian, 0.0625, [None]),
 ]
+# The same for each kernel on y, chosen likewise on benchmarks/independence.py.
+_INDEPENDENCE: list[tuple[tuple[type, float] | None, _Table]] = [
+    (None, [(Gaussian, 1.0, [0.03]), (Laplacian, 2.0, [0.03])]),
+    ((NormGaussian, 1.0), [(Gaussian, 0.5, [0.03]), (NormGaussian, 1.0, [None])]),
+    ((_NarrowGaussian, 0.25), [(_NarrowGaussian, 0.125, [None])]),
+]
+# Among fewer rows, the last pair has too few neighbours to earn its place.
+_FINE_ROWS = 100
 # For a kernel that the user has named.
 _FACTORS = [0.125, 0.25, 0.5, 1.0, 2.0]
 _REGULARIZATIONS = [0.1, 0.01, 0.001]
@@ -47,18 +58,33 @@ def subset_params(test: BaseKernelTest, n_rows: int) -> Params:
     return {"regularization": None} | ({"n_components": _RANK} if is_large else {})
 
 
+def _scaled(kind: type, factor: float) -> Kernel:
+    # Centring changes no distance, and gives NormGaussian its origin.
+    return kind(factor=factor, transform=TableScaler(with_mean=True))
+
+
+def _on_y(test: HSICIndependence, kernel: tuple[type, float] | None) -> Params:
+    if test.response_kernel is not None or kernel is None:
+        return {}
+    return {"response_kernel": [_scaled(*kernel)]}
+
+
 def default_grid(test: BaseKernelTest, n_rows: int, regularise: bool) -> list[Params]:
     """Kernels of several widths; around a named kernel, variations of that one."""
     stein = isinstance(test, KSDGoodnessOfFit)
     if test.kernel is None and stein:
         transform = getattr(kernel_of(test), "transform", None)
         return [{"kernel": [kernel]} for kernel in stein_kernels(transform)]
-    if test.kernel is None:
-        # Centring changes no distance, and gives NormGaussian its origin.
-        transform = TableScaler(with_mean=True)
+    if isinstance(test, HSICIndependence) and test.kernel is None:
+        rows = [
+            ({"kernel": [_scaled(kind, factor)]} | _on_y(test, on_y), values)
+            for on_y, table in _INDEPENDENCE[: 2 if n_rows < _FINE_ROWS else None]
+            for kind, factor, values in table
+        ]
+    elif test.kernel is None:
         table = _TWO_SAMPLE if isinstance(test, MMDTwoSample) else _ASSOCIATION
         rows = [
-            ({"kernel": [kind(factor=factor, transform=transform)]}, values)
+            ({"kernel": [_scaled(kind, factor)]}, values)
             for kind, factor, values in table
         ]
     elif isinstance(test.kernel, Variants):

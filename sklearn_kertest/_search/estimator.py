@@ -54,6 +54,7 @@ from .._validation import (
     check_number,
     check_option,
     draw_seed,
+    same_value,
 )
 from ..metrics import _Scorer
 from .calibration import Calibrated, Calibration
@@ -75,7 +76,7 @@ class KernelSearchCV(MetaEstimatorMixin, ShowsVerdict):
     Parameters
     ----------
     estimator : test or Pipeline
-        Any of the three tests, or a pipeline that ends in one. The search takes its
+        Any of the tests, or a pipeline that ends in one. The search takes its
         `alpha` and `n_resamples`. Steps that learn from y are refitted in every
         resample (199 by default), or kept to the choosing half.
     param_grid : dict, list of dict or None, default=None
@@ -479,6 +480,14 @@ def make_grid(
             'selection="stability" chooses among values of regularization, and '
             "the grid has no kernel with several. Add some, or use "
             'selection="max".'
+        )
+    if search.selection == "stability" and not all(
+        same_value(spec.response_kernel, grid.specs[0].response_kernel)
+        for spec in grid.specs
+    ):
+        raise ValueError(
+            'selection="stability" needs one response_kernel. Name it on the test, or '
+            'use selection="max".'
         )
     heads = (split_pipeline(path.estimator)[0] for path in grid.paths)
     if "gradients" in metadata and any(

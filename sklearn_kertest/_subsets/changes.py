@@ -152,20 +152,16 @@ def effects_along(vectors: np.ndarray, design: Design) -> tuple[np.ndarray, list
         return r / np.sqrt(1 - r * r), [""] * len(vectors)
     if not len(vectors):
         return np.empty(0), []
-    residuals = response.residuals
+    residuals, endings = response.contrasts()
     norms = np.sqrt(np.vecdot(residuals, residuals))
     correlations = vectors @ residuals.T / np.where(norms > 0, norms, 1)
     which = np.abs(correlations).argmax(axis=1)
     r = np.take_along_axis(correlations, which[:, None], 1)[:, 0].clip(-1, 1)
-    if response.classes is None or response.levels is None:
-        return r, [f" with response {k}" * (len(residuals) > 1) for k in which]
-    codes, sizes = np.unique(response.classes, return_counts=True)
-    levels, shares = response.levels[codes].tolist(), sizes / sizes.sum()
-    r = r.clip(-_LARGEST, _LARGEST)
-    effects = r / np.sqrt((1 - r * r) * (shares * (1 - shares))[which])
-    if len(levels) == 2:
-        return effects * (1 if levels[1] > levels[0] else -1), [""] * len(vectors)
-    return effects, [f" in {levels[k]!r}" for k in which]
+    if response.classes is not None:
+        shares = np.unique(response.classes, return_counts=True)[1] / response.count
+        r = r.clip(-_LARGEST, _LARGEST)
+        r = r / np.sqrt((1 - r * r) * (shares * (1 - shares))[which])
+    return r, [endings[k] for k in which]
 
 
 def direction(design: Design) -> str:

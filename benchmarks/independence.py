@@ -13,6 +13,7 @@ from sklearn_kertest import HSICIndependence, KernelSearchCV
 from sklearn_kertest.kernels import Energy
 
 N_ROWS = 40
+FEW_DRAWS = {"method": "permutation", "n_resamples": 199}
 
 
 def simulate(rng, name, n_columns):
@@ -36,7 +37,7 @@ def statistic():
 
 def _ours(rng, name, n_columns):
     x, y = simulate(rng, name, n_columns)
-    test = HSICIndependence(n_resamples=499, method="permutation", random_state=rng)
+    test = HSICIndependence(**FEW_DRAWS, random_state=rng)
     return KernelSearchCV(test).fit(x, y).pvalue_, test.fit(x, y).pvalue_
 
 
@@ -89,15 +90,13 @@ def confounded(rng, n, kind, n_covariates, effect):
 def _conditional(rng, kind, n_covariates, effect):
     x, y, z = confounded(rng, 300, kind, n_covariates, effect)
     return (
-        HSICIndependence(n_resamples=999, random_state=rng)
-        .fit(x, y, covariates=z)
-        .pvalue_
+        HSICIndependence(**FEW_DRAWS, random_state=rng).fit(x, y, covariates=z).pvalue_
     )
 
 
 def _searched(rng, kind, n_covariates, effect):
     x, y, z = confounded(rng, 300, kind, n_covariates, effect)
-    search = KernelSearchCV(HSICIndependence(n_resamples=999), random_state=rng)
+    search = KernelSearchCV(HSICIndependence(**FEW_DRAWS), random_state=rng)
     return search.fit(x, y, covariates=z).pvalue_
 
 
@@ -108,7 +107,7 @@ def _kci(rng, kind, n_covariates, effect):
 
 
 def conditional():
-    """Given covariates, at 300 rows: the level in 500 data sets, the power in 200"""
+    """Given covariates, at 300 rows: the level in 400 data sets, the power in 200"""
     row("", "test", "its power", "search", "its power", "KCI", "its power")
     for kind in "non-linear", "interacting", "scale":
         for n_covariates in 1, 2, 5:
@@ -116,7 +115,7 @@ def conditional():
                 rate(repeat(method, count, kind, n_covariates, effect))
                 for method in (_conditional, _searched, _kci)
                 for count, effect in (
-                    (500, 0.0),
+                    (400, 0.0),
                     (200, 0.9 if kind == "scale" else 0.45),
                 )
             ]

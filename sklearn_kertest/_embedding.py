@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from ._data.features import Features, as_matrix, kernel_of_distances, read_features
+from ._data.features import Features, as_matrix, read_features
 from ._data.frames import Frame
+from ._data.precomputed import kernel_of_distances
 from ._engine.arrays import (
     Array,
     concat_rows,

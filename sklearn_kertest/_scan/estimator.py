@@ -14,7 +14,6 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.validation import check_is_fitted
 
-from .. import _summary
 from .._association import KernelAssociationTest
 from .._base import (
     BaseResponseTest,
@@ -53,18 +52,11 @@ from ..kernels import Variants
 from ..multitest import adjust_pvalues
 from .batches import BatchRunner, Plan, Scanned
 from .feature_sets import FeatureSets, match_sets
+from .report import CORRECTIONS, scan_summary
 
 # Among more sets than this, a p-value far below the threshold may be a rough one.
 _MANY_SETS = 64
 _FAR_BELOW = 1e-3
-
-_CORRECTIONS = {
-    "fdr_bh": "false discovery rate (Benjamini-Hochberg)",
-    "fdr_by": "false discovery rate (Benjamini-Yekutieli)",
-    "storey": "false discovery rate (Storey)",
-    "holm": "family-wise error rate (Holm)",
-    "westfall_young": "family-wise error rate (Westfall-Young)",
-}
 
 
 class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, ShowsVerdict):
@@ -264,7 +256,7 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, ShowsVerdict):
         return KernelAssociationTest() if self.estimator is None else self.estimator
 
     def _checked_estimator(self, X: Frame) -> tuple[BaseEstimator, BaseResponseTest]:
-        check_option(self.correction, "correction", _CORRECTIONS)
+        check_option(self.correction, "correction", CORRECTIONS)
         check_level(self.alpha)
         check_number(self.min_size, "min_size", kind=Integral)
         if self.max_size is not None:
@@ -444,35 +436,7 @@ class FeatureSetScan(SelectorMixin, MetaEstimatorMixin, ShowsVerdict):
             Text to print.
         """
         check_is_fitted(self)
-        results = self.results_
-        tested = np.flatnonzero(results["skipped"] == "")
-        reasons, counts = np.unique(
-            np.delete(results["skipped"], tested), return_counts=True
-        )
-        skipped = "; ".join(
-            f"{n:,} ({why})" for why, n in zip(reasons, counts, strict=True)
-        )
-        rows = [
-            *[("Samples", self._samples)] * bool(self._samples),
-            *(("Design", note) for note in self._notes),
-            ("Sets", f"{len(tested):,} tested of {len(results['name']):,}"),
-            ("Skipped", skipped or "none"),
-            ("Correction", f"{_CORRECTIONS[self.correction]} at {self.alpha:g}"),
-            (
-                "Rejected",
-                f"{results['reject'].sum():,} sets, with {self._support.sum():,} "
-                "features",
-            ),
-        ]
-        top = tested[
-            np.lexsort([-results["snr"][tested], results["pvalue"][tested]])[:10]
-        ]
-        keys = ("name", "n_matched", "snr", "pvalue", "pvalue_adjusted")
-        table = [[results[key][i] for key in keys] for i in top]
-        header = ["Strongest sets", "size", "SNR", "p-value", "adjusted"]
-        return "\n\n".join(
-            [_summary.fields("Feature set scan", rows), _summary.table(header, table)]
-        )
+        return scan_summary(self)
 
     def set_params(self, **params: object) -> "FeatureSetScan":
         """Set parameters. Those of an `estimator` that is None go to the default test.

@@ -316,7 +316,7 @@ def record(test: BaseKernelTest, fitted: Fitted, metadata: Metadata) -> None:
     test.statistic_, test.snr_ = float(result.statistic[0]), float(result.snr[0])
     test.pvalue_, test.pvalue_method_ = float(result.pvalue[0]), str(result.method[0])
     test.serial_, test._samples = design.units.in_series, fitted.features.samples
-    test.kernel_ = kernel = fitted.evaluation.kernels[fitted.kernel][0].kernel
+    kernel = fitted.evaluation.kernels[fitted.kernel][0].kernel
     if isinstance(kernel, Variants):
         test.kernel_, counts = clone(kernel), count_variants(fitted.features, [kernel])
         test.n_variants_, test.n_carriers_ = (int(count[0]) for count in counts)

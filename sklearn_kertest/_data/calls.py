@@ -37,13 +37,13 @@ class Calls:
         n_rows, width = values.shape[-2:]
         counts = _by_variant(values)
         check_calls(counts)
-        means, _ = _means(counts)
+        means, n_missing = _means(counts)
         if len(major := np.flatnonzero(means > 1)):
             flipped = _by_variant((2 - counts[major].toarray()).T[None])
             order = np.arange(len(means))
             order[major] = len(means) + np.arange(len(major))
             counts = sparse.vstack([counts, flipped], format="csr")[order]
-        means, n_missing = _means(counts)
+            means, n_missing = _means(counts)
         is_carrier, sizes = counts.data > 0.5, np.diff(counts.indptr)
         if n_missing.any():
             counts.data[np.isnan(counts.data)] = means.repeat(n_missing)

@@ -9,10 +9,16 @@ from .._engine.gram import Block, Gram
 
 def as_kernel(matrix: Array, kind: str) -> Array:
     """Check a kernel matrix, or turn distances into one."""
-    _check_symmetric(matrix)
+    if matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(
+            f'With kernel="precomputed", X must be square; got shape {matrix.shape}.'
+        )
+    xp = namespace(matrix)
+    low, high = float(xp.min(matrix)), float(xp.max(matrix))
+    _check_symmetric(matrix, max(high, -low))
     if kind == "distances":
         return kernel_of_distances(matrix, is_square=True)
-    _check_kernel_matrix(matrix)
+    _check_not_distances(matrix, low, high)
     return matrix
 
 
@@ -30,24 +36,17 @@ def kernel_of_distances(matrix: Array, is_square: bool = False) -> Array:
     return to_device(distances**2 / -2, matrix)
 
 
-def _check_symmetric(matrix: Array) -> None:
-    n = matrix.shape[0]
-    if matrix.shape != (n, n):
-        raise ValueError(
-            f'With kernel="precomputed", X must be square; got shape {matrix.shape}.'
-        )
-    xp = namespace(matrix)
-    low, high = float(xp.min(matrix)), float(xp.max(matrix))
+def _check_symmetric(matrix: Array, size: float) -> None:
+    n, xp = matrix.shape[0], namespace(matrix)
     # The tolerance lets through a kernel that was computed in float32.
     for rows in spans(0, n, 256):
         gap = matrix[rows, rows.start :] - matrix[rows.start :, rows].T
-        if float(xp.max(abs(gap))) > 1e-5 * max(high, -low):
+        if float(xp.max(abs(gap))) > 1e-5 * size:
             raise ValueError('With kernel="precomputed", X must be symmetric.')
 
 
-def _check_kernel_matrix(matrix: Array) -> None:
+def _check_not_distances(matrix: Array, low: float, high: float) -> None:
     xp = namespace(matrix)
-    low, high = float(xp.min(matrix)), float(xp.max(matrix))
     diagonal = matrix.diagonal() if xp is np else xp.linalg.diagonal(matrix)
     is_hollow = high > 0 and low >= 0 and float(xp.max(diagonal)) <= 1e-6 * high
     if is_hollow and not _is_similarity(matrix):

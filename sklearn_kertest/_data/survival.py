@@ -28,7 +28,9 @@ def read_survival(y: Frame, n_rows: int) -> np.ndarray | None:
     if (fields := getattr(getattr(y, "dtype", None), "names", None)) is not None:
         labels = list(fields)
         columns = [read_columns(y[f], f"y, field {f!r},", n_rows)[0] for f in fields]
-    elif len(labels := column_labels(y) or []) > 1:
+    elif len(labels := column_labels(y) or []) > 1 and any(
+        _has(_words(label), _TIME, _EVENT, _UNCLEAR) for label in labels
+    ):
         columns = read_columns(y, "y", n_rows)
     else:
         return None

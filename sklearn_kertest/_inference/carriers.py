@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from .._engine.arrays import Array, Index, spans, whitened
 from .._engine.caching import cached_property
 from .._engine.storage import Evaluator
 from .._nulls.patterns import BLOCK, Patterns, VariantModel
-from .._subsets.evidence import bennett, heaviness, log_tail
+from .._subsets.evidence import bennett, heaviness, log_tail, normal_score
 from .statistic import Statistic
 from .ties import Ties
 
@@ -231,9 +231,7 @@ class CarrierStatistic(Statistic):
         if self.has_singles:
             evidence = log_tail(found.chi_squares(sums).max(axis=0), len(sums))
             evidence = evidence + np.log(_SINGLES_SHARE / found.n_variants)
-            z = np.vstack(
-                [z, special.ndtri_exp(-np.exp(-evidence.clip(-6, 700, dtype=float)))]
-            )
+            z = np.vstack([z, normal_score(evidence)])
         snr = ((1 + tame[0] * (z - tame[0])) ** 3 - 1) / (3 * steps[0])
         return np.where(self.deviation[which, :, None] > 0, snr, _NEVER)
 

@@ -81,11 +81,10 @@ class Evaluation:
     ) -> None:
         self.problem, self.kernels, self.whole = problem, kernels, Block(ALL, ALL)
         rows = problem.design.units.rows
-        resolvers = {
+        self._resolvers = {
             features: KernelResolver(features.take_rows(rows), self.whole)
             for features in dict.fromkeys(features for _, features in kernels)
         }
-        self._resolvers = resolvers
 
     @cached_property
     def resolved(self) -> list[ResolvedKernel]:

@@ -1,7 +1,7 @@
 """A response that is seen through kernels: its columns are their leading features."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -118,5 +118,4 @@ def embed_response(
 ) -> EmbeddedResponse:
     values, parts = embedded
     plain = model_response(list(map(Column, values.T)), covariates, strata, is_flexible)
-    known = {field.name: getattr(plain, field.name) for field in fields(plain)}
-    return EmbeddedResponse(**known, parts=parts, seed=seed)
+    return plain.as_kind(EmbeddedResponse, parts=parts, seed=seed)

@@ -1,7 +1,6 @@
 """Choosing the model of a response."""
 
 import warnings
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -46,15 +45,14 @@ def model_trait(
         for column in read_columns(covariates, "covariates", n_rows):
             _check_no_codes(column, "A column of covariates", True)
     response = model_response(columns, covariates, strata, is_flexible)
-    fields = {name: getattr(response, name) for name in response.__dataclass_fields__}
     if kinship is None:
-        return response if survival is None else SurvivalResponse(**fields)
+        return response if survival is None else response.as_kind(SurvivalResponse)
     if len(columns) > 1 or response.values is None:
         raise ValueError(
             "kinship needs one continuous trait as y. For classes, survival or several "
             "traits, keep one sample of each family, or pass families as strata."
         )
-    return replace(RelatedResponse(**fields), kinship=read_kinship(kinship, n_rows))
+    return response.as_kind(RelatedResponse, kinship=read_kinship(kinship, n_rows))
 
 
 def _check_no_codes(column: Column, name: str, is_genetic: bool) -> None:

@@ -1,16 +1,14 @@
 """Models of the response under the null hypothesis: each gives weights and a null."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from enum import Enum
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import special
 
-from .._data.columns import (
-    indicators,
-)
+from .._data.columns import indicators
 from .._engine.arrays import Array, standardised
 from .._engine.caching import cached_property
 from .._engine.gram import Clusters
@@ -111,6 +109,11 @@ class Response:
         if self.kinship is not None:
             parts["kinship"] = self.kinship[units][:, units]
         return replace(self, count=len(units), **parts)
+
+    def as_kind(self, kind: type[Self], **more: Any) -> Self:
+        """The same data under another model."""
+        known = {field.name: getattr(self, field.name) for field in fields(self)}
+        return kind(**known | more)
 
     def permuted(self: Self, order: np.ndarray) -> Self:
         other = self.take(order)

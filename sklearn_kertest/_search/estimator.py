@@ -229,12 +229,12 @@ class KernelSearchCV(MetaEstimatorMixin, ShowsVerdict):
             if _chooses_maps(self, test, data):
                 grid = make_grid(self, count_rows(X), metadata, data.first)
             grid.paths[0].test.set_params(random_state=state)
-            table = X
-            with suppress(ValueError):  # A pipeline may take what no test would.
-                table = flatten_curves(X)[0]
             if isinstance(X, Genotypes):
                 record_variants(self, X, reset=True)
             else:
+                table = X
+                with suppress(ValueError):  # A pipeline may take what no test would.
+                    table = flatten_curves(X)[0]
                 validate_data(self, table, skip_check_array=True)
             calibration, problem = plan_search(self, grid, data, seed, for_cv)
             n_fits = count_fits(calibration, data)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from .._engine.arrays import ALL, Index, spans, take
 from .._engine.caching import cached_property
@@ -30,6 +30,11 @@ def log_tail(chi_square: np.ndarray, df: np.ndarray | int) -> np.ndarray:
     above = np.maximum(excess, 0)
     bound = np.log((above + 2) * (np.pi / df) ** 0.5) - df / 2 * np.log1p(above / df)
     return excess / 2 + bound
+
+
+def normal_score(evidence: np.ndarray) -> np.ndarray:
+    """The standard normal value that is as surprising."""
+    return special.ndtri_exp(-np.exp(-evidence.clip(-6, 700, dtype=float)))
 
 
 def heaviness(skewness: np.ndarray, kurtosis: np.ndarray) -> np.ndarray:

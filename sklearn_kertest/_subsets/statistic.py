@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy import special
 
 from .._engine.arrays import ALL, Index
 from .._engine.caching import cached_property
@@ -16,7 +15,7 @@ from .._engine.storage import Evaluator
 from .._inference.statistic import Statistic
 from .._inference.tables import BinnedNull
 from .._inference.ties import Ties
-from .evidence import Evidence
+from .evidence import Evidence, normal_score
 
 # How far rounding can move the subsets' SNR. Their scores are held in float32.
 _ROUNDING = {"float32": 2e-3, "float64": 2e-5}
@@ -60,7 +59,7 @@ class WithSubsets(Statistic):
 
     def _as_kernel(self, evidence: np.ndarray, sets: Index) -> np.ndarray:
         """A standardised chi-square's quantile, by Wilson and Hilferty's cube."""
-        z = special.ndtri_exp(-np.exp(-(evidence + self._weight[sets]).clip(-6, 700)))
+        z = normal_score(evidence + self._weight[sets])
         step = np.sqrt(2 / (9 * self._df[sets]))
         return ((1 + step * (z - step)) ** 3 - 1) / (3 * step)
 

@@ -20,6 +20,7 @@ from ._stein.families import Distribution, is_family, simulate_member
 from ._stein.matrices import stein_matrix, stein_scores
 from ._stein.targets import describe_target, read_gradients
 from ._stein.whitening import Whitener
+from ._summary import one_line
 from ._validation import Seed
 from .distributions import Measure
 from .kernels import IMQ
@@ -46,7 +47,8 @@ class KSDGoodnessOfFit(BaseKernelTest):
     distribution : object, default=None
         The target. None is the standard normal, unless `fit` gets `gradients`.
 
-        - A function that maps X, as an array, to the gradients of the log density.
+        - A function that gives the gradient of the log density: at each row of an
+          array, which is quicker, or at one point.
         - A frozen SciPy distribution: `multivariate_normal`, `multivariate_t`, or any
           continuous univariate one, whose normal scores are tested.
         - A family, which is fitted to X, and refitted to each sample of a parametric
@@ -186,7 +188,8 @@ class KSDGoodnessOfFit(BaseKernelTest):
         X : array-like of shape (n_samples, n_features)
             The sample. A chain must be in its own order. Several chains may be stacked
             or interleaved, an array of (chain, draw, column) or (draw, chain, column),
-            or an xarray object with the dimensions "chain" and "draw".
+            an xarray object with the dimensions "chain" and "draw", or ArviZ's
+            `InferenceData`. Their variables are flattened in the order they stand in.
         y : None
             Ignored.
         gradients : array-like of shape (n_samples, n_features), default=None
@@ -289,8 +292,9 @@ class KSDGoodnessOfFit(BaseKernelTest):
     def _setting_rows(self) -> list[tuple[str, str]]:
         has_gradients = "gradients" in self._required
         rows = [("Target", describe_target(self.distribution, has_gradients))]
+        if (names := getattr(self, "feature_names_in_", None)) is not None:
+            rows.append(("Columns", one_line(", ".join(names), 110)))
         if len(self._bounds.columns):
-            names = getattr(self, "feature_names_in_", None)
             rows.append(("Bounds", self._bounds.describe(names)))
         return rows
 

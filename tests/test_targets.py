@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pytest import approx
 from scipy import stats
+from scipy.optimize import approx_fprime
 
 from sklearn_kertest import KernelSearchCV, KSDGoodnessOfFit
 from sklearn_kertest.distributions import BrownianMotion
@@ -275,3 +276,26 @@ def test_a_pole_does_not_derail_the_fit(rng, member):
     fitted = refitting(member.dist).set_params(n_resamples=1).fit(X).distribution_
     assert min(fitted.args[:-2]) == approx(min(member.args), rel=0.15)
     assert stats.kstest(X[:, 0], fitted.cdf).pvalue > 0.05
+
+
+@each(
+    "of_one_point",
+    [
+        lambda x: -13 * x / (10 + np.sum(x**2)),
+        lambda x: -13 * np.eye(3) @ x / (10 + x @ x),
+        lambda x: -13 * np.array([x[0], x[1], x[2]]) / (10 + np.sum(x**2)),
+        lambda x: approx_fprime(x, lambda x: -6.5 * np.log(10 + x @ x)),
+    ],
+)
+def test_a_gradient_of_one_point(of_one_point):
+    target = stats.multivariate_t(np.zeros(3), df=10)
+    X = target.rvs(100, random_state=0)
+    expected = ksd(target).fit(X).statistic_
+    assert ksd(of_one_point).fit(X).statistic_ == approx(expected, rel=1e-3)
+
+
+def test_a_gradient_that_mixes_rows_is_refused_and_a_noisy_one_is_not(rng):
+    X = rng.normal(size=(100, 2))
+    with pytest.raises(ValueError, match="among other rows"):
+        ksd(lambda X: -X / np.mean(X[:, 0] ** 2)).fit(X)
+    assert ksd(lambda X: rng.normal(-X[:, :], 0.1)).fit(X).pvalue_ > 0.001

@@ -1,9 +1,12 @@
 """The output of a sampler with several chains, as rows and their chains."""
 
+from itertools import product
+
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from .._engine.arrays import Array, is_on_device, namespace, to_host
-from .frames import Frame
+from .frames import Frame, make_frame
 
 
 class Chains(np.ndarray):
@@ -15,9 +18,9 @@ def flatten_chains(X: Frame, gradients: Frame) -> tuple[Frame, Frame, Chains | N
 
     X is (chain, draw, column), (draw, chain, column), or has xarray's named dimensions.
     """
-    names = None
+    names, columns, X = None, None, _posterior(X)
     if {"chain", "draw"} <= set(getattr(X, "dims", ())):
-        names, like = X["chain"].to_numpy(), X
+        names, like, columns = X["chain"].to_numpy(), X, _column_names(X)
         X = _by_name(X, like)
         gradients = None if gradients is None else _by_name(gradients, like)
     elif hasattr(X, "shape"):
@@ -34,7 +37,30 @@ def flatten_chains(X: Frame, gradients: Frame) -> tuple[Frame, Frame, Chains | N
     axis = 0 if names is not None else _axis_of_chains(to_host(X))
     labels = np.arange(X.shape[axis]) if names is None else names
     chains = np.repeat(labels, X.shape[1 - axis]).view(Chains)
-    return _rows(X, axis), None if gradients is None else _rows(gradients, axis), chains
+    X = _rows(X, axis)
+    X = X if columns is None else make_frame(X, columns, nw.Implementation.PANDAS)
+    return X, None if gradients is None else _rows(gradients, axis), chains
+
+
+def _posterior(X: Frame) -> Frame:
+    """The draws in the objects of ArviZ, which is no dependency."""
+    if hasattr(type(X), "groups") and "posterior" in X:
+        group = X["posterior"]
+        return group.to_dataset() if hasattr(type(group), "groups") else group
+    is_stacked = "sample" in getattr(X, "dims", ()) and "chain" in X.coords
+    return X.unstack("sample") if is_stacked else X
+
+
+def _column_names(data: Frame) -> list[str] | None:
+    """Those of a Dataset's variables, such as "mu" and "beta[0]"."""
+    if not hasattr(data, "data_vars"):
+        return None
+    names = []
+    for name, variable in data.data_vars.items():
+        axes = [variable[d].values for d in variable.dims if d not in ("chain", "draw")]
+        cells = (", ".join(map(str, cell)) for cell in product(*axes))
+        names += [f"{name}[{cell}]" if axes else str(name) for cell in cells]
+    return names
 
 
 def _by_name(data: Frame, like: Frame) -> np.ndarray:

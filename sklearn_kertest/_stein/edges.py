@@ -6,14 +6,12 @@ bound costs no level. It hides a missing tail, though, and so it needs evidence.
 """
 
 import warnings
-from collections.abc import Callable
 
 import numpy as np
 
 from .._engine.arrays import spans
 from .bounds import OUTWARDS, Bounds
-
-Gradient = Callable[[np.ndarray], np.ndarray]
+from .gradients import Gradient
 
 
 def infer_bounds(
@@ -62,7 +60,7 @@ def _probe(
 
     def attempt(rows: np.ndarray) -> np.ndarray:
         try:
-            return np.reshape(function(rows.copy()), rows.shape).astype(float)
+            return np.reshape(function(rows), rows.shape).astype(float)
         except Exception:  # Outside its domain, a function may fail in any way.
             if len(rows) == 1:
                 return np.full(rows.shape, np.nan)

@@ -7,15 +7,16 @@ from scipy import linalg, special, stats
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import validate_data
 
-from .._data.features import Features, as_matrix, is_finite
-from .._data.frames import Frame, column_labels, select_columns
+from .._data.features import Features
+from .._data.frames import Frame
 from .._data.grid import grid_from_names
-from .._engine.arrays import Array, is_on_device, to_device, to_host
+from .._engine.arrays import Array, to_device, to_host
 from .._nulls.design import Design
 from ..distributions import Measure
 from .bounds import Bounds, unconstrained
 from .edges import infer_bounds
 from .families import Distribution, cholesky, fit_member, is_family, is_mixture
+from .gradients import apply_gradient, check_gradients
 
 
 @dataclass(frozen=True)
@@ -58,13 +59,7 @@ def evaluate_target(
         distribution = fit_member(distribution, to_host(X), design.seed)
 
     if _is_gradient_function(distribution):
-        given = distribution(X * 1.0)
-        gradients = _check_gradients(given, features, "The gradient function's output")
-
-        def function(rows: np.ndarray) -> np.ndarray:
-            found = distribution(to_device(rows, X))
-            return to_host(found) if is_on_device(found) else np.asarray(found)
-
+        gradients, function = apply_gradient(distribution, features)
     if bounds is None and gradients is not None:
         bounds = infer_bounds(
             to_host(X), to_host(gradients), function, design.units.count
@@ -143,31 +138,7 @@ def read_gradients(
         raise ValueError("Give either distribution or gradients, not both.")
     if len(np.shape(gradients)) == 1 and features.n_features[0] == 1:
         gradients = np.asarray(gradients)[:, None]
-    return _check_gradients(gradients, features, "gradients")
-
-
-def _check_gradients(gradients: Frame, features: Features, name: str) -> Array:
-    """Gradients with the shape of X, on its device."""
-    expected = (features.n_rows, int(features.n_features[0]))
-    shape = tuple(np.shape(gradients))
-    if shape != expected:
-        raise ValueError(
-            f"{name} has shape {shape}, but X has shape {expected}. It must be the "
-            "gradient of the log density at each row, not the log density itself."
-        )
-    labels = column_labels(gradients) or []
-    if set(labels) == set(features.labels) and labels != list(features.labels):
-        gradients = select_columns(gradients, features.labels)
-    gradients = features.with_matrix(as_matrix(gradients, "gradients")).dense_matrix()
-    if not is_finite(gradients):
-        row, column = np.argwhere(~np.isfinite(to_host(gradients)))[0]
-        raise ValueError(
-            f"{name} contains NaN or infinity at row {row}, column {column}. Is that "
-            "row outside the target's support?"
-        )
-    if isinstance(gradients, np.ndarray):
-        return to_device(gradients, features.values)
-    return gradients
+    return check_gradients(gradients, features, "gradients")
 
 
 def _scipy_name(distribution: Distribution) -> str | None:

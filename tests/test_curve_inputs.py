@@ -279,7 +279,12 @@ def test_summary_gives_stretches(grid, where, rng):
     X = rng.normal(size=(40, 20))
     X[y == 1, 4:10] += 4
     X[y == 1, 16] -= 4
-    text = KernelSearchCV(mmd()).fit(pd.DataFrame(X, columns=grid), y).summary()
-    table = text.split("\n\n")[1].splitlines()
-    assert "Along the grid, in 1 than in 0" in table[0]
+    search = KernelSearchCV(mmd()).fit(pd.DataFrame(X, columns=grid), y)
+    table, results = (
+        search.summary().split("\n\n")[1].splitlines(),
+        search.feature_results_,
+    )
+    by_chance = results["change"][results["pvalue_adjusted"] > 0.05]
+    assert set(by_chance) <= {"higher", "lower"}
+    assert "Along the grid, in group 1 than in group 0" in table[0]
     assert sorted(line.strip().split("  ")[0] for line in table[1:]) == sorted(where)

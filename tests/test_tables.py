@@ -193,7 +193,7 @@ def test_a_scan_of_a_raw_table_is_its_single_tests(estimator, rng):
 def test_summary_says_when_gaps_drive_a_rejection(rng):
     y, X = np.arange(400) % 2, pd.DataFrame(rng.normal(size=(400, 3)), columns=[*"abc"])
     X.loc[rng.random(400) < 0.05 + 0.4 * y, "b"] = np.nan
-    assert "'b' is more missing in 1 than in 0" in clone(TEST).fit(X, y).summary()
+    assert "'b' is more missing in group 1" in clone(TEST).fit(X, y).summary()
     X["b"] = np.where(rng.random(400) < 0.2, np.nan, X["a"] + 2 * y)
     test = clone(TEST).fit(X, y)
     assert test.reject_ and "issing" not in test.summary()
@@ -272,3 +272,30 @@ def test_one_column_against_its_whole_matrix(n, law, rng):
     test = MMDTwoSample(Gaussian(), method="pearson3").fit(x, y)
     whole = MMDTwoSample("precomputed", method="pearson3").fit(test.kernel_(x), y)
     assert_allclose([test.statistic_, test.snr_], [whole.statistic_, whole.snr_], 1e-6)
+
+
+@each("form", ["${:,.2f}", "{:,.2f}", "{:.2f} %", "{:_.2f} €"])
+def test_amounts_as_text_are_numbers(rng, form):
+    amounts = (rng.lognormal(7, size=N) * rng.choice([-1, 1], N)).round(2)
+    texts = list(map(form.format, amounts))
+    if "€" in form:
+        texts = [text.replace(".", ",").replace("_", ".") for text in texts]
+    fits = (clone(TEST).fit(pd.DataFrame({"a": a}), GROUPS) for a in (texts, amounts))
+    assert_allclose(*(test.statistic_ for test in fits))
+
+
+def test_lists_of_codes_stay_categories(rng):
+    codes = rng.choice(["1,2", "2,3", "1,30"], N)
+    fits = (
+        clone(TEST).fit(pd.DataFrame({"a": a}), GROUPS)
+        for a in (codes, np.char.add("code ", codes))
+    )
+    assert_allclose(*(test.statistic_ for test in fits))
+
+
+def test_gaps_do_not_shrink_an_effect(rng):
+    groups = np.arange(2000) % 2
+    X = (rng.normal(size=2000) + groups)[:, None].repeat(2, axis=1)
+    X[rng.random(2000) < 0.5, 1] = np.nan
+    effects = KernelSearchCV(TEST).fit(X, groups).feature_results_["effect"]
+    assert_allclose(effects, 1, atol=0.15)

@@ -4,6 +4,7 @@ Times become seconds, categories their codes, and what is missing NaN.
 """
 
 import math
+import re
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,6 +19,10 @@ from .frames import Frame, has_plain_numbers, series_of
 
 # Text with at most so many kinds of word, such as "n/a", may be numbers with gaps.
 _MOST_WORDS = 3
+# Amounts as a spreadsheet writes them: "$1,234.50", "12.5%" and "1.234,50 €".
+_AMOUNT = re.compile(r"[-+]?(\d{1,3}(,\d{3})+|\d+)(\.\d+)?")
+_COMMA_AMOUNT = re.compile(r"[-+]?(\d{1,3}(\.\d{3})+|\d+),\d\d?")
+_UNIT = re.compile(r"\s*[$€£¥₹%]\s*")
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
@@ -120,6 +125,11 @@ def _number(cell: object) -> tuple[float, bool] | None:
         # float() would read an identifier such as "10_2" as 102.
         with suppress(ValueError):
             return None if "_" in cell else (float(cell), False)
+        plain, n_units = _UNIT.subn("", cell.strip())
+        if n_units <= 1 and _AMOUNT.fullmatch(plain):
+            return float(plain.replace(",", "")), False
+        if n_units == 1 and _COMMA_AMOUNT.fullmatch(plain):
+            return float(plain.replace(".", "").replace(",", ".")), False
         with suppress(ValueError):
             cell = datetime.fromisoformat(cell.replace("Z", "+00:00"))
     # A period of pandas.

@@ -96,7 +96,8 @@ def match_sets(sets: object, labels: Labels) -> FeatureSets:
         raise ValueError(
             f"No set matches any column of X. The sets list {listed}, and the columns "
             f"are {list(labels[:3])}. Pass a data frame with samples as rows, and "
-            "features as columns under the same identifiers as in the sets."
+            "features as columns under the same identifiers as in the sets. For "
+            "regions of a genome, pass genotypes.sets(regions)."
         )
     owners, columns = _distinct(owners[columns >= 0], columns[columns >= 0], n_columns)
     return FeatureSets(

@@ -12,6 +12,7 @@ from .._curves import nested
 from .._data.features import Features, read_features
 from .._data.frames import Frame
 from .._data.scaling import TableScaler
+from .._data.smoothness import are_on_grid
 from .._data.tables import INFER
 from .._engine.storage import DENSE_ROWS
 from .._goodness_of_fit import KSDGoodnessOfFit
@@ -84,7 +85,11 @@ def feature_results(
                 sums_at, law = evidence.sums_at(binned), (binned or null).arrangements
             found = resampled_pvalues(evidence, findings, sums_at, law, alpha)
         adjusted = np.maximum(adjusted, np.where(findings.scores < 0, 1, found))
-    effects, words = describe(evidence, findings.scores, features, design)
+    shown = findings.scores
+    if are_on_grid(features):
+        # Along a curve, neighbours that may be chance should show one kind of effect.
+        shown = np.where(adjusted <= alpha, shown, findings.of_levels(evidence))
+    effects, words = describe(evidence, shown, features, design)
     names = np.fromiter(features.labels, dtype=object, count=width)
     return {
         "name": names,

@@ -15,7 +15,7 @@ from .._nulls.design import Design
 from .._nulls.responses import LinearResponse
 from .._nulls.survival import SurvivalResponse
 from .evidence import Evidence
-from .scores import ALL_MISSING, LOCATION, NO_COLUMN, VALUE, missing_scores
+from .scores import ALL_MISSING, LOCATION, NO_COLUMN, POLYNOMIALS, VALUE, missing_scores
 
 # The draws resolve a twenty-fifth of the level.
 _HITS = 25
@@ -53,6 +53,14 @@ class Findings:
             at = [first[pair], second[pair]]
             found[at], scores[at] = alone[pair], pair
         return cls(found, scores)
+
+    def of_levels(self, evidence: Evidence) -> np.ndarray:
+        """`scores`, with that of its location for each column that has one."""
+        members, scores = evidence.members, self.scores.copy()
+        is_level = [kind.words == LOCATION.words for kind in evidence.kinds]
+        own = np.flatnonzero(np.array([*is_level, False])[members.kind[0]])[::-1]
+        scores[members.first[0, own]] = own
+        return scores
 
 
 def _is_named(evidence: Evidence) -> np.ndarray:
@@ -114,6 +122,11 @@ def describe(
     places = np.flatnonzero(scores >= 0)
     scores, members = scores[places], evidence.members
     vectors = evidence.vectors[0, scores] * evidence.dilution[0, scores, None]
+    if not features.are_finite():
+        # A score of numbers is 0 in the gaps, which say nothing of the effect.
+        of_numbers = [kind in (*POLYNOMIALS, VALUE) for kind in evidence.kinds]
+        for k in np.flatnonzero(np.array(of_numbers, bool)[members.kind[0, scores]]):
+            vectors[k] /= np.mean(~np.isnan(features.cells([0], places[[k]]))) ** 0.5
     effects[places], where = effects_along(vectors, design)
     for place, score, ending in zip(places.tolist(), scores, where, strict=True):
         kind = evidence.kinds[members.kind[0, score]]
@@ -174,7 +187,8 @@ def direction(design: Design) -> str:
     if response.classes is None or response.levels is None:
         return "where y is larger"
     levels = sorted(response.levels.tolist())
-    return f"in {levels[1]!r} than in {levels[0]!r}" if len(levels) == 2 else "by group"
+    names = [repr(g) if isinstance(g, str) else f"group {g}" for g in levels]
+    return f"in {names[1]} than in {names[0]}" if len(levels) == 2 else "by group"
 
 
 def missing_text(features: Features, design: Design, alpha: float) -> str | None:
@@ -197,4 +211,4 @@ def missing_text(features: Features, design: Design, alpha: float) -> str | None
     where = (
         f"{', '.join(found)} {direction(design)}" if found else "their number differs"
     )
-    return f"drive the rejection: {where}"
+    return f"are enough to reject: {where}"

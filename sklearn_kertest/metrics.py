@@ -37,7 +37,7 @@ class _Scorer:
 
     def get_metadata_routing(self) -> MetadataRequest:
         request = MetadataRequest(owner=repr(self))
-        for name in ("covariates", "gradients", "strata", "clusters"):
+        for name in ("covariates", "gradients", "strata", "clusters", "kinship"):
             request.score.add_request(param=name, alias=True)
         return request
 

@@ -20,9 +20,7 @@ class FPCA(ClassNamePrefixFeaturesOutMixin, CurveTransformer):
     Parameters
     ----------
     grid : array-like of shape (n_points,), default=None
-        The point of each column, in any order. If X has a multiple of `n_points`
-        columns, they are channels side by side. None is the column names of X where
-        all are numbers or times, else even points on [0, 1].
+        The point of each column, as in :class:`L2`.
     n_components : int or float, default=0.95
         The number of components, or the share of the variance, between 0 and 1,
         that they must reach.

@@ -55,9 +55,7 @@ class CosineExponential(ClassNamePrefixFeaturesOutMixin, CurveTransformer):
     Parameters
     ----------
     grid : array-like of shape (n_points,), default=None
-        The point of each column, in any order. If X has a multiple of `n_points`
-        columns, they are channels side by side. None is the column names of X where
-        all are numbers or times, else even points on [0, 1].
+        The point of each column, as in :class:`L2`.
 
     Attributes
     ----------
@@ -113,9 +111,7 @@ class Square(ClassNamePrefixFeaturesOutMixin, CurveTransformer):
     Parameters
     ----------
     grid : array-like of shape (n_points,), default=None
-        The point of each column, in any order. If X has a multiple of `n_points`
-        columns, they are channels side by side. None is the column names of X where
-        all are numbers or times, else even points on [0, 1].
+        The point of each column, as in :class:`L2`.
 
     Attributes
     ----------
@@ -158,9 +154,7 @@ class Derivative(OneToOneFeatureMixin, CurveTransformer):
     Parameters
     ----------
     grid : array-like of shape (n_points,), default=None
-        The point of each column, in any order. If X has a multiple of `n_points`
-        columns, they are channels side by side. None is the column names of X where
-        all are numbers or times, else even points on [0, 1].
+        The point of each column, as in :class:`L2`.
     order : int, default=1
         The order of the derivative.
 

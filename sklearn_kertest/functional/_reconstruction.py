@@ -29,9 +29,7 @@ class GPReconstruction(OneToOneFeatureMixin, CurveTransformer):
     Parameters
     ----------
     grid : array-like of shape (n_points,), default=None
-        The point of each column, in any order. If X has a multiple of `n_points`
-        columns, they are channels side by side. None is the column names of X where
-        all are numbers or times, else even points on [0, 1].
+        The point of each column, as in :class:`L2`.
     kernel : Kernel, default=None
         The prior covariance, in the units of the grid and of X, used as given. None
         is Matérn-3/2 with amplitude and length scale of largest pooled likelihood.

@@ -14,8 +14,11 @@ from .._engine.arrays import (
     to_host,
 )
 from .._engine.points import Pairs, Points
+from .._engine.spectral import eigh
 from .._validation import check_number, weights_by_column
 from ._base import _BaseKernel, _Transform
+
+_STANDARDISING = "seuclidean", "mahalanobis"
 
 
 class Linear(_BaseKernel):
@@ -190,31 +193,25 @@ class Distance(_BaseKernel):
                 "Bray–Curtis needs abundances, but X has negative values. For "
                 'log-ratios, use Distance("euclidean").'
             )
-        return points
-
-    def _scales(self, points: Points, which: int) -> dict[str, np.ndarray]:
-        """What SciPy would otherwise estimate anew from each block of rows."""
-        if self.metric not in ("seuclidean", "mahalanobis"):
-            return {}
-        rows = to_host(points.dense())[which, :, : points.n_features[which]]
-        if self.metric == "seuclidean":
-            return {"V": np.where(np.ptp(rows, axis=0), rows.var(axis=0, ddof=1), 1)}
-        return {"VI": np.linalg.pinv(np.atleast_2d(np.cov(rows.T)), hermitian=True)}
+        if self.metric not in _STANDARDISING:
+            return points
+        # SciPy would estimate the scales anew from each block of rows.
+        rows = to_host(points.dense())
+        rows = rows - rows.mean(axis=1, keepdims=True)
+        spreads = rows.std(axis=1, ddof=1, keepdims=True)
+        rows = rows / np.where(np.ptp(rows, axis=1, keepdims=True), spreads, np.inf)
+        if self.metric == "mahalanobis":
+            values, vectors = eigh(rows.mT @ rows / (points.n_rows - 1))
+            roots = np.where(values > 0, values, np.inf)[:, None] ** 0.5
+            rows = (rows @ (vectors / roots))[..., ::-1]
+        return Points(to_device(rows, points.values), points.n_features)
 
     def _evaluate(self, pairs: Pairs, length_scale: Array) -> Array:
         points = pairs.points
+        metric = "euclidean" if self.metric in _STANDARDISING else self.metric
         left, right = (to_host(points.dense(i)) for i in (pairs.rows, pairs.columns))
-        found = np.stack(
-            [
-                cdist(
-                    left[s, :, :p],
-                    right[s, :, :p],
-                    self.metric,
-                    **self._scales(points, s),
-                )
-                for s, p in enumerate(points.n_features)
-            ]
-        )
+        sides = zip(left, right, points.n_features, strict=True)
+        found = np.stack([cdist(a[:, :p], b[:, :p], metric) for a, b, p in sides])
         if np.isnan(found).any():
             # A metric that divides by the rows' sizes leaves two empty ones undefined.
             sizes = abs(left).sum(axis=2)[..., None] + abs(right).sum(axis=2)[:, None]

@@ -8,6 +8,7 @@ from causallearn.utils.KCI.KCI import KCI_CInd
 from common import main, rate, repeat, row, seconds
 from hyppo.independence import MGC, Dcorr, Hsic
 from hyppo.tools import SIMULATIONS, indep_sim
+from scipy.special import expit
 
 from sklearn_kertest import HSICIndependence, KernelSearchCV
 from sklearn_kertest.kernels import Energy
@@ -106,20 +107,51 @@ def _kci(rng, kind, n_covariates, effect):
     ]
 
 
-def conditional():
-    """Given covariates, at 300 rows: the level in 400 data sets, the power in 200"""
-    row("", "test", "its power", "search", "its power", "KCI", "its power")
+def _level_and_power(*methods):
     for kind in "non-linear", "interacting", "scale":
         for n_covariates in 1, 2, 5:
+            runs = (400, 0.0), (200, 0.9 if kind == "scale" else 0.45)
             found = [
                 rate(repeat(method, count, kind, n_covariates, effect))
-                for method in (_conditional, _searched, _kci)
-                for count, effect in (
-                    (400, 0.0),
-                    (200, 0.9 if kind == "scale" else 0.45),
-                )
+                for method in methods
+                for count, effect in runs
             ]
             row(f"{kind}, {n_covariates} covariate(s)", *found)
+
+
+def conditional():
+    """Given covariates, at 300 rows: the level in 400 data sets, the power in 200"""
+    row("", "test", "its power", "search", "its power")
+    _level_and_power(_conditional, _searched)
+
+
+def kci():
+    """The same for causal-learn's KCI, on the same data sets"""
+    _level_and_power(_kci)
+
+
+def _other_null(rng, kind, n):
+    z = rng.normal(size=(n, 2))
+    u, chance = z.sum(axis=1) / 2**0.5, expit(2 * np.sin(2 * z[:, 0]) + z[:, 1])
+    draw = {
+        "binary": lambda: 1.0 * (rng.random(n) < chance),
+        "counts": lambda: rng.poisson(np.exp(1 + u)),
+        "many zeros": lambda: (rng.random(n) < chance) * rng.exponential(size=n),
+        "skewness": lambda: np.sign(z[:, 0]) * (rng.exponential(size=n) - 1),
+        "little noise": lambda: rng.normal(np.sin(2 * z[:, 0]) + z[:, 1] ** 2, 0.2),
+        "lognormal": lambda: rng.lognormal(u),
+        "saturating": lambda: np.tanh(rng.normal(2 * u)),
+    }[kind]
+    test = HSICIndependence(**FEW_DRAWS, random_state=rng)
+    return test.fit(draw()[:, None], draw(), covariates=z).pvalue_
+
+
+def other_nulls():
+    """The level where two covariates drive x and y alike, in 400 data sets"""
+    row("", "n = 300", "n = 1,000")
+    kinds = "binary", "counts", "many zeros", "skewness", "little noise"
+    for kind in *kinds, "lognormal", "saturating":
+        row(kind, *(rate(repeat(_other_null, 400, kind, n)) for n in (300, 1000)))
 
 
 def _timing(label, ours, theirs):
@@ -150,4 +182,4 @@ def speed():
 
 
 if __name__ == "__main__":
-    main(statistic, power, conditional, speed)
+    main(statistic, power, conditional, kci, other_nulls, speed)

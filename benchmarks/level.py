@@ -220,6 +220,12 @@ def _in_bins(rng, design):
     X, y = rng.lognormal(size=(n, 3)), rng.lognormal(size=n)
     if design in ("lognormal", "binary", "three classes"):
         return _confounded(rng, n, design, ["auto"])[0]
+    if design.endswith("rows"):
+        n_classes, n = {
+            "2 classes, 650 rows": (2, 650),
+            "5 classes, 520 rows": (5, 520),
+        }[design]
+        return MMDTwoSample(random_state=rng).fit(X[:n], rows[:n] % n_classes).pvalue_
     if design == "KSD":
         return KSDGoodnessOfFit(random_state=rng).fit(np.log(X)).pvalue_
     strata = {"6 strata": rows % 6, "pairs": rows // 2}.get(design)
@@ -233,6 +239,7 @@ def many_rows():
     """Tables of bins, on 4,000 data sets of 1,200 rows (2 s.e. is 0.007 and 0.003)."""
     row("", "at 0.05", "at 0.01")
     plain = ["skewed", "one row in 8", "6 strata", "pairs", "KSD"]
+    plain += ["2 classes, 650 rows", "5 classes, 520 rows"]
     for design in [*plain, "lognormal", "binary", "three classes"]:
         p = repeat(_in_bins, 4000, design)
         row(

@@ -163,7 +163,7 @@ def power():
     """The default test, and a plain permutation of rows on the same data sets."""
     row("", "level", "default", "plain", "difference", "its error", width=40)
     kinds = ["balanced", "rare class", "skewed", "rare values and class"]
-    for n, kind in itertools.product((600, 3000), kinds):
+    for n, kind in itertools.product((700, 3000), kinds):
         level, n_draws = (0.001, 9999) if "values" in kind else (0.05, 999)
         pvalues = repeat(both, 1000 if n < 1000 else 600, n, kind, n_draws)
         gains = np.diff((pvalues <= level)[:, ::-1] * 1.0)

@@ -1,10 +1,13 @@
 """The Hilbert–Schmidt independence criterion of Gretton et al. (2008)."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from ._base import BaseResponseTest, Fitted, metadata_requests, rescore
+from ._data.columns import Column
 from ._data.features import Features
 from ._engine.forms import u_centred_product
 from ._engine.gram import Gram
@@ -12,8 +15,9 @@ from ._inference.problem import Problem
 from ._matrices import KernelLike, KernelSpec, kernel_matrix
 from ._nulls.choice import RESAMPLING_METHODS, Settings, choose_design
 from ._nulls.design import Design
-from ._nulls.embedded import EmbeddedResponse, embed_response
-from ._response_kernels import default_response_kernel, embed
+from ._nulls.embedded import EmbeddedResponse, residual_points
+from ._nulls.models import model_response
+from ._response_kernels import default_response_kernel, embed_response
 from ._summary import describe
 from ._validation import Seed, check_option
 
@@ -42,7 +46,8 @@ class HSICIndependence(BaseResponseTest):
         Of the kernel on X, as in :class:`KernelAssociationTest`.
     adjustment : {"auto", "linear"}, default="auto"
         What is taken out of both kernels: smooth functions of the covariates, or the
-        covariates as given.
+        covariates as given. Under "auto", the default kernels see continuous columns
+        less the mean and the spread that the covariates give them.
     method : {"auto", "permutation", "wild"}, default="auto"
         As in :class:`KernelAssociationTest`. Given covariates, all use random signs.
     n_resamples : int, default=None
@@ -208,15 +213,14 @@ class HSICIndependence(BaseResponseTest):
     ) -> Problem:
         """The association test of the features of the kernel on y."""
         self._require(y)
-        response = embed_response(
-            embed(y, X.n_rows, settings.response_kernels, settings.seed),
-            covariates,
-            strata,
-            self.adjustment == "auto",
-            settings.seed,
-        )
+        no_y = [Column(np.zeros(X.n_rows))]
+        known = model_response(no_y, covariates, strata, self.adjustment == "auto")
+        response = embed_response(y, known, settings.response_kernels, settings.seed)
         design = choose_design(X, response, settings, clusters)
-        return Problem(design, kernel_matrix, _unbiased, exact=_whole_hsic)
+        adjust = partial(residual_points, known)
+        return Problem(
+            design, kernel_matrix, _unbiased, exact=_whole_hsic, adjust=adjust
+        )
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

@@ -27,6 +27,7 @@ from ._engine.lines import LINE_RANK, exact_factor
 from ._engine.points import Points, make_points
 from ._engine.seeds import Stream, generator
 from ._engine.spectral import nystroem
+from ._engine.storage import DENSE_ROWS
 from ._validation import same_value, weights_by_column
 from .distributions import Measure
 from .kernels import Distance, Gaussian, Linear, Variants
@@ -143,7 +144,7 @@ class KernelResolver:
     """Resolves kernels on one stack of sets, sharing transforms, distances and medians.
 
     Under a `measure` on curves, its grid is the transforms' grid, and a kernel without
-    a transform sees distances in L².
+    a transform sees distances in L². `adjust` follows the default transform of a table.
     """
 
     def __init__(
@@ -151,9 +152,10 @@ class KernelResolver:
         features: Features,
         whole: Block | None = None,
         measure: Measure | None = None,
+        adjust: Callable[[Points], Points] = lambda points: points,
     ) -> None:
         self._given, self.whole = features, whole or Block(ALL, ALL)
-        self.measure = measure
+        self.measure, self._adjust = measure, adjust
         self._mapped: list[tuple[BaseEstimator | None, Mapped]] = []
 
     @cached_property
@@ -336,7 +338,7 @@ class KernelResolver:
                 return scaler
             return FrozenEstimator(clone(scaler).keep(self.features, scaling))
 
-        return Mapped(scaling.apply(features, scaler.with_mean), frozen)
+        return Mapped(self._adjust(scaling.apply(features, scaler.with_mean)), frozen)
 
     def _scale(self, scaler: BaseEstimator) -> Mapped:
         """What a StandardScaler does, for all sets at once and on any device."""
@@ -430,6 +432,7 @@ def kernel_matrix(
         landmarks = np.sort(rng.choice(gram.n_rows, rank, replace=False))
     elif (
         problem.prefers_rows
+        and design.units.count > DENSE_ROWS
         and gram.factor is None
         and not isinstance(spec.kernel, Distance)
     ):

@@ -15,8 +15,8 @@ from ._engine.gram import Gram
 from ._engine.seeds import Stream, generator
 from ._engine.spectral import leading_features
 from ._matrices import KernelLike, KernelResolver, about_a_row, is_precomputed
-from ._nulls.embedded import Part
-from ._nulls.units import check_enough
+from ._nulls.embedded import EmbeddedResponse, Part, residual_points
+from ._nulls.responses import LinearResponse
 from .kernels import Gaussian
 
 # The features leave out this share of the matrix's squared norm, up to so many.
@@ -27,23 +27,23 @@ def default_response_kernel() -> Gaussian:
     return Gaussian(transform=TableScaler())
 
 
-def embed(
-    y: Frame, n_rows: int, kernels: Sequence[KernelLike], seed: int
-) -> tuple[np.ndarray, tuple[Part, ...]]:
-    """The features of each kernel side by side, with y after them."""
-    features = _read(y, n_rows, kernels)
-    resolver, parts = KernelResolver(features), []
+def embed_response(
+    y: Frame, known: LinearResponse, kernels: Sequence[KernelLike], seed: int
+) -> EmbeddedResponse:
+    """The features of each kernel on y, with all else that is `known` of the rows."""
+    features, n_rows = _read(y, known.count, kernels), known.count
+    resolver = KernelResolver(features, adjust=partial(residual_points, known, None))
+    parts: list[Part] = []
     values: list[np.ndarray] = []
     plain = features.dense_matrix() if features.kernel_rows is None else None
     # Equal rows must get equal features to the bit, to tie and to be known as copies.
     first, kinds = np.arange(n_rows), np.arange(n_rows)
     if plain is not None and len(np.unique(plain[:, 0])) < n_rows:
-        first, kinds = np.unique(plain, True, True, axis=0)[1:]
-    most = (
-        _MOST_FEATURES
-        if plain is None
-        else max(_MOST_FEATURES, min(plain.shape[1], 128))
-    )
+        record = [plain]
+        if known.is_flexible and known.covariates is not None:
+            record += [a for a in (known.covariates, known.strata) if a is not None]
+        first, kinds = np.unique(np.column_stack(record), True, True, axis=0)[1:]
+    most = max(_MOST_FEATURES, 0 if plain is None else min(plain.shape[1], 128))
     for kernel in kernels:
         resolved = resolver.resolve(
             default_response_kernel() if kernel is None else kernel
@@ -56,9 +56,8 @@ def embed(
         values.append(found[first][kinds.ravel()])
         whole = None if is_whole else partial(_matrix, features, fixed)
         parts.append(Part(kernel, fixed, slice(start, start + found.shape[1]), whole))
-    return np.hstack([*values, values[0][:, :1] if plain is None else plain]), tuple(
-        parts
-    )
+    table = np.hstack([*values, values[0][:, :1] if plain is None else plain])
+    return known.as_kind(EmbeddedResponse, values=table, parts=tuple(parts), seed=seed)
 
 
 def _matrix(features: Features, kernel: KernelLike, rows: np.ndarray | None) -> Gram:
@@ -66,7 +65,6 @@ def _matrix(features: Features, kernel: KernelLike, rows: np.ndarray | None) -> 
 
 
 def _read(y: Frame, n_rows: int, kernels: Sequence[KernelLike]) -> Features:
-    check_enough(n_rows, "sample")
     if len(kinds := set(map(is_precomputed, kernels))) > 1:
         raise ValueError('param_grid cannot mix "precomputed" with other kernels.')
     if kind := kinds.pop():

@@ -12,6 +12,7 @@ from sklearn.mixture import GaussianMixture
 
 from sklearn_kertest import (
     FeatureSetScan,
+    HSICIndependence,
     KernelAssociationTest,
     KernelDepth,
     KernelSearchCV,
@@ -39,7 +40,10 @@ SETS = {"a": [0, 1], "b": [0, 1, 2]}
 def move(request):
     """A function that copies an array to the library, under array API dispatch."""
     xp = pytest.importorskip(request.param)
-    device = "cpu" if request.param == "torch" else xp.Device("device1")
+    if request.param == "torch":
+        device = "cuda" if xp.cuda.is_available() else "cpu"
+    else:
+        device = xp.Device("device1")
     with config_context(array_api_dispatch=True):
         yield lambda values: xp.asarray(values, device=device, copy=True)
 
@@ -52,7 +56,7 @@ def X(request, rng):
 def to_numpy(values):
     if hasattr(values, "to_device"):
         values = values.to_device(values.__array_namespace__().Device("CPU_DEVICE"))
-    return np.from_dlpack(values)
+    return np.from_dlpack(values.cpu() if hasattr(values, "cpu") else values)
 
 
 def numbers(fitted):
@@ -119,6 +123,13 @@ def test_metadata(case, move, X, rng):
         "strong": (X.sum(axis=1), {}),
     }[case]
     assert_as_numpy(KernelAssociationTest(**QUICK), move, X, y, **metadata)
+
+
+@each("has_covariates", [False, True])
+def test_independence(has_covariates, move, X, rng):
+    y, z = rng.normal(size=(2, len(X)))
+    metadata = {"covariates": z} if has_covariates else {}
+    assert_as_numpy(HSICIndependence(**QUICK), move, X, y, **metadata)
 
 
 @each("case", ["default", "function", "gradients", "clusters", "low rank", "family"])

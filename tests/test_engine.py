@@ -12,7 +12,7 @@ from sklearn_kertest import MMDTwoSample
 from sklearn_kertest._engine import moments
 from sklearn_kertest._engine.arrays import ALL
 from sklearn_kertest._engine.bins import Bins
-from sklearn_kertest._engine.gram import Block, Factor, Gram
+from sklearn_kertest._engine.gram import Block, Clusters, Factor, Gram
 from sklearn_kertest._engine.storage import Dense, Factored
 from sklearn_kertest._engine.tiled import Tiled
 from sklearn_kertest._inference.monte_carlo import Resampler, monte_carlo
@@ -147,6 +147,19 @@ def tied_data(rng, n, share):
     return X, PermutationNull(oracles.standardise(y * 1.0)[None], 0)
 
 
+@pytest.mark.parametrize("sizes", [[1, 700, 2, 90], [3] * 250])
+def test_means_over_clusters_against_brute_force(rng, sizes):
+    K, labels = Gaussian(1.0)(rng.normal(size=(sum(sizes), 2))), np.arange(len(sizes))
+    means = (labels.repeat(sizes) == labels[:, None]) / np.c_[sizes]
+    gram, expected = (
+        Clusters(np.array(sizes)).average(Gram.from_matrix(K)),
+        means @ K @ means.T,
+    )
+    np.testing.assert_allclose(gram.block(Block(ALL, ALL))[0], expected)
+    some = labels[::-2]
+    np.testing.assert_allclose(gram.block(Block(some, ALL))[0], expected[some])
+
+
 @pytest.mark.parametrize("n", [12, 200, 1000])
 @pytest.mark.parametrize("storage", ["matrix", "factor"])
 @pytest.mark.parametrize("share", [0.5, 0.01])
@@ -155,6 +168,7 @@ def test_float32_screening_never_changes_a_comparison(rng, n, storage, share):
     gram = Gram.from_matrix(Gaussian(0.9)(X))
     if storage == "factor":
         gram = Gram.from_factor(Factor.centring(X[None] + 0.1))
+    null.dense_rows = n
     statistic = statistic_of([gram], null)
     draws = null.arrangements.draw(range(400))[None]
     exact, rough = (statistic.snr_at(ALL, t)(draws)[0] for t in ("float64", "float32"))

@@ -170,6 +170,10 @@ def _null_data(rng, design, n):
             np.sin(z) + np.exp(z / 2) * y,
             {"covariates": z},
         )
+    if design == "tight covariates":
+        z = np.c_[z, rng.normal(size=n)]
+        mean = np.sin(2 * z[:, 0]) + z[:, 1] ** 2
+        return mean + 0.2 * x, mean + 0.2 * y, {"covariates": z}
     return np.exp(x), y, {}
 
 
@@ -183,6 +187,7 @@ def _null_data(rng, design, n):
         ("clusters", 100, False),
         ("series", 400, False),
         ("covariates", 200, False),
+        ("tight covariates", 300, False),
     ],
 )
 @pytest.mark.filterwarnings("ignore::UserWarning")

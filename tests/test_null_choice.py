@@ -49,7 +49,7 @@ RULES = {
     "classes": (A(), X, ROWS % 2, {}, [PERMUTE], N, N, ""),
     "wild": (A(method="wild"), X, NOISE, {}, [SIGNS], N, N, ""),
     "strata": (A(), X, NOISE, {"strata": ROWS % 3}, [PERMUTE], N, N, ""),
-    "covariates": (A(), X, Z + NOISE, {"covariates": Z}, [PERMUTE], N, N, "further"),
+    "covariates": (A(), X, Z + NOISE, {"covariates": Z}, [PERMUTE], N, N, "non-linear"),
     "linear covariates": (
         LINEAR,
         X,
@@ -237,8 +237,9 @@ def test_two_nulls_give_the_larger_pvalue(wrap, column):
 @pytest.mark.parametrize(
     "n, kernel, x_share, y_share, has_covariates, is_binned",
     [
-        (1024, None, 1, 0.5, False, False),
-        (1025, None, 1, 0.5, False, True),
+        (640, None, 1, 0.5, False, False),
+        (641, None, 1, 0.5, False, True),
+        (1000, None, 1, 0.02, False, False),
         (1500, Linear(), 1, 0.5, True, True),
         (1500, None, 1, 0.02, False, False),
         (1500, None, 1, 0.02, True, False),

@@ -8,6 +8,7 @@ looked up ever after. This is after Domingo-Enrich, Dwivedi and Mackey (2025).
 from collections.abc import Callable
 
 import numpy as np
+from scipy import sparse
 
 from .arrays import spans
 from .tasks import for_each
@@ -81,23 +82,22 @@ class Bins:
 
     def look_up(self, table: np.ndarray, states: np.ndarray) -> np.ndarray:
         """Sum a table of bins, (sets, bins × patterns, k), at (sets, draws, bins)."""
-        cells = states.transpose(2, 0, 1).astype(np.intp, order="C")
-        return _sum_rows(table, cells, self.n_patterns)
+        (n_sets, length, width), (_, n_draws, n_bins) = table.shape, states.shape
+        starts = np.arange(0, n_sets * length, self.n_patterns, dtype=np.int32)
+        cells = (states + starts.reshape(n_sets, 1, n_bins)).ravel()
+        ends = np.arange(0, len(cells) + 1, n_bins, dtype=np.int32)
+        # As a sparse product, it adds up rows without copying them first.
+        shape = n_sets * n_draws, n_sets * length
+        picks = sparse.csr_array((np.ones(len(cells)), cells, ends), shape)
+        return (picks @ table.reshape(-1, width)).reshape(n_sets, n_draws, width)
 
     def look_up_pairs(self, table: np.ndarray, states: np.ndarray) -> np.ndarray:
-        """The same for a table of (later bin, earlier bin, its pattern, pattern)."""
-        by_bin = states.transpose(2, 0, 1).astype(np.int16, order="C")
-        cells = (by_bin * self.n_patterns)[self._earlier] + by_bin[self._later]
-        return _sum_rows(table, cells, self.n_patterns**2)
-
-
-def _sum_rows(table: np.ndarray, cells: np.ndarray, block: int) -> np.ndarray:
-    """Add up one cell from each block of rows of each set's table."""
-    n_sets, length, width = table.shape
-    starts = np.arange(0, length, block)[:, None] + np.arange(n_sets) * length
-    rows, flat = cells + starts[..., None], table.reshape(-1, width)
-    # In as many blocks at a time as stay in cache.
-    steps = spans(0, len(rows), 2**17 // (rows[0].size * width))
-    # In float64 whatever the table's type, or the rounding errors would add up.
-    parts = (flat.take(rows[s], 0, mode="clip").sum(0, dtype=float) for s in steps)
-    return np.asarray(sum(parts))
+        """The same for one set's (later bin, earlier bin, its pattern, pattern)."""
+        by_bin, size = states[0].T.astype(np.int32, order="C"), self.n_patterns
+        cells = (by_bin * size)[self._earlier] + by_bin[self._later]
+        cells += np.arange(0, table.shape[1], size**2, dtype=np.int32)[:, None]
+        # In as many pairs at a time as stay in cache.
+        steps = spans(0, len(cells), 2**17 // (cells.shape[1] * table.shape[2]))
+        # In float64 whatever the table's type, or the rounding errors would add up.
+        parts = (table[0].take(cells[s], 0, mode="clip") for s in steps)
+        return np.asarray(sum(part.sum(axis=0, dtype=float) for part in parts))[None]

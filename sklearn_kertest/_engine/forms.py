@@ -21,7 +21,9 @@ from .tasks import for_each
 def contract(vectors: np.ndarray, summaries: np.ndarray) -> np.ndarray:
     """(a, n) vectors against (b, n, sets, candidates): (b, a, sets, candidates)."""
     flat = summaries.reshape(*summaries.shape[:2], -1)
-    return (vectors @ flat).reshape(len(flat), len(vectors), *summaries.shape[2:])
+    # For one matrix, a single product is many times quicker than one for each b.
+    found = flat[..., 0] @ vectors.T if flat.shape[2] == 1 else vectors @ flat
+    return found.reshape(len(flat), len(vectors), *summaries.shape[2:])
 
 
 def _mix(matrix: np.ndarray, summaries: np.ndarray) -> np.ndarray:
@@ -168,10 +170,10 @@ class Form:
 
         def diagonal_of_mdm(flat: np.ndarray) -> np.ndarray:
             d = flat.reshape(left_over.shape)
-            inner = contract(Q, Q[:, :, None, None] * d)
+            inner = (Q * d.reshape(len(d), -1).T[:, None]) @ Q.T
+            back = np.einsum("bkn,kn->nb", inner @ Q, Q).reshape(d.shape)
             # The ridge settles rows that the covariates fit exactly.
-            own = (1 - 2 * leverage + 1e-13) * d
-            return (own + combine(Q, contract(Q.T, inner))).ravel()
+            return ((1 - 2 * leverage + 1e-13) * d + back).ravel()
 
         shape = (left_over.size, left_over.size)
         jacobi = np.broadcast_to(
@@ -196,7 +198,10 @@ class Form:
     @cached_property
     def norm(self) -> np.ndarray:
         """``‖A‖``, or 0 where nothing but rounding error is left."""
-        floor = 1e-6 * self.storage.magnitude + 1e-14 * self.shift_norm
+        # The squared norm is a difference of terms as large as the correction's.
+        correction = np.sqrt(total(self.half_diagonal, self.half_diagonal))
+        floor = 1e-6 * np.maximum(self.storage.magnitude, correction)
+        floor += 1e-14 * self.shift_norm
         return np.sqrt(np.where(self.squared_norm > floor**2, self.squared_norm, 0.0))
 
     def evaluator(self, sets: Index, dtype: str, centred: bool) -> Evaluator:

@@ -3,7 +3,7 @@
 import typing
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +11,7 @@ from scipy import sparse
 from .arrays import ALL, Array, Index, namespace, spans, take, to_device, to_host
 from .cores import parallel_blas
 from .points import Pairs, Points
-from .tasks import for_each
+from .tasks import for_each, map_threads
 
 Result = typing.TypeVar("Result")
 
@@ -175,12 +175,17 @@ class Clusters:
         shares = np.ones(ends[-1]) if summed else np.repeat(1 / sizes, sizes)
         self.averaging = sparse.csr_array((shares, np.arange(ends[-1]), ends))
 
-    def _pieces(self, clusters: Index, size: int) -> list[tuple[Index, sparse.sparray]]:
-        """The clusters' rows in pieces, each with the matrix that averages it."""
+    def _pieces(self, clusters: Index) -> list["_Piece"]:
         averaging = self.averaging[clusters]
-        rows, places = averaging.indices, np.arange(averaging.nnz)
-        averaging = sparse.csr_array((averaging.data, places, averaging.indptr)).tocsc()
-        return [(rows[s], averaging[:, s]) for s in spans(0, len(rows), size)]
+        owners = np.arange(averaging.shape[0]).repeat(np.diff(averaging.indptr))
+        pieces = []
+        for some in spans(0, averaging.nnz, 320):
+            own = owners[some] - (first := owners[some.start])
+            ends = np.searchsorted(own, np.arange(own[-1] + 2))
+            means = sparse.csr_array((averaging.data[some], np.arange(len(own)), ends))
+            places = slice(first, first + own[-1] + 1)
+            pieces.append(_Piece(averaging.indices[some], places, means))
+        return pieces
 
     def average(self, gram: Gram) -> Gram:
         """The kernel averaged over each pair of clusters."""
@@ -190,31 +195,37 @@ class Clusters:
             shift = averaged.shift + factor.shift @ self.averaging.T
             return Gram.from_factor(Factor(averaged.features, shift))
 
-        def block(block: Block) -> Array:
-            total: Array = 0.0
-            column_pieces = self._pieces(block.columns, 1024)
-            for rows, row_means in self._pieces(block.rows, 256):
-                strip = sum(
-                    _left_multiply(
-                        means, _left_multiply(row_means, gram.block(Block(rows, c))).mT
-                    )
-                    for c, means in column_pieces
-                )
-                total = total + strip
-            return total.mT
+        def average(pair: tuple[_Piece, _Piece]) -> np.ndarray:
+            left, right = pair
+            # The columns are a copy: a WhiteKernel's noise is no part of an average.
+            values = to_host(gram.block(Block(left.rows, right.rows.copy())))
+            return _left_multiply(right.means, _left_multiply(left.means, values).mT).mT
+
+        def block(block: Block) -> np.ndarray:
+            down = self._pieces(block.rows)
+            across = down if block.is_diagonal else self._pieces(block.columns)
+            pairs = list(product(down, across))
+            if block.is_diagonal:
+                pairs = list(combinations_with_replacement(down, 2))
+            parts = map_threads(average, pairs)
+            shape = len(parts[0]), down[-1].places.stop, across[-1].places.stop
+            total = np.zeros(shape)
+            for (left, right), part in zip(pairs, parts, strict=True):
+                total[:, left.places, right.places] += part
+                if block.is_diagonal and left is not right:
+                    total[:, right.places, left.places] += part.mT
+            return total
 
         return Gram(len(self.sizes), block)
 
 
-def _left_multiply(matrix: sparse.sparray, values: Array) -> Array:
-    """A sparse matrix times each matrix of a stack."""
-    xp = namespace(values)
-    if xp is np:
-        return np.stack([matrix @ one for one in values])
-    strips = []
-    for rows in spans(0, matrix.shape[0], 1024):
-        strip = sparse.csr_array(matrix[rows])
-        used = np.unique(strip.indices)
-        weights = to_device(strip[:, used].toarray(), values)
-        strips.append(weights @ take(values, used, axis=1))
-    return xp.concat(strips, axis=1)
+class _Piece(typing.NamedTuple):
+    """Some rows, the places of their clusters, and the matrix that averages them."""
+
+    rows: np.ndarray
+    places: slice
+    means: sparse.csr_array
+
+
+def _left_multiply(matrix: sparse.sparray, stack: np.ndarray) -> np.ndarray:
+    return np.stack([matrix @ one for one in stack])

@@ -41,8 +41,10 @@ class Tiled(Storage):
     ) -> None:
         self.grams, self.bins, (n_pieces, length) = grams, bins, bins.rows.shape
         self._estimate_shifts(grams[0].n_rows, centre)
-        # Tiles fit in a processor's cache. A GPU wants far larger ones.
-        sides = spans(0, n_pieces, (544 if is_on_host(self._like) else 4096) // length)
+        # Tiles fit in a processor's cache, and share out among its cores. A GPU wants
+        # far larger ones.
+        side = np.clip(n_pieces * length // 4, 272, 544)
+        sides = spans(0, n_pieces, (side if is_on_host(self._like) else 4096) // length)
         self._strips = [sides[first:] for first in range(len(sides))]
         self._summarise(probes)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from .._data.features import Features
 from .._engine.arrays import ALL
 from .._engine.caching import cached_property
 from .._engine.gram import Block, Gram
+from .._engine.points import Points
 from .._engine.storage import DENSE_ROWS
 from .._matrices import Attributes, KernelResolver, KernelSpec, ResolvedKernel
 from .._nulls.design import Design
@@ -31,6 +33,10 @@ def _scores_of_columns(resolver: KernelResolver, problem: "Problem") -> list[Sco
     return table_scores(resolver.features)
 
 
+def _as_they_are(rows: np.ndarray | None, points: Points) -> Points:
+    return points
+
+
 @dataclass(frozen=True)
 class Problem:
     """Everything about a test but its kernels and the columns of X."""
@@ -48,22 +54,28 @@ class Problem:
     prefers_rows: bool = False
     #: Where the resampled form is approximate: the true one for a kernel, if known.
     exact: Callable[[Design, KernelSpec, Gram], np.ndarray | None] | None = None
+    #: What becomes of some rows of a table, once the default transform has scaled them.
+    adjust: Callable[[np.ndarray | None, Points], Points] = _as_they_are
 
     def take(self, units: np.ndarray) -> "Problem":
         return replace(self, design=self.design.take(units))
+
+    @property
+    def draws_rows_of_lines(self) -> bool:
+        """Whether sets of one column, whose rank is low, are quicker without bins."""
+        null = self.design.nulls[0]
+        most = DENSE_ROWS if len(null.weights) == 1 else null.dense_rows
+        return null.n_rows <= most
 
     def by_kind(self, features: Features) -> list[tuple[np.ndarray, "Problem"]]:
         """The sets that few rows carry, and the others, each with its problem.
 
         This looks at X and at y by themselves, so a permutation test stays exact.
         """
-        few = np.zeros(features.n_sets, dtype=bool)
-        if (
-            self.design.units.count > self.design.nulls[0].dense_rows
-            and not self.design.by_carriers
-        ):
-            n_carriers = self.design.nulls[0].n_carriers
-            few = features.unusual_share() * n_carriers < _FEW_CARRIERS
+        few, null = np.zeros(features.n_sets, dtype=bool), self.design.nulls[0]
+        if null.n_rows > null.dense_rows and not self.design.by_carriers:
+            few = features.unusual_share() * null.n_carriers < _FEW_CARRIERS
+            few |= (features.n_features == 1) & self.draws_rows_of_lines
         return [
             (np.flatnonzero(few == kind), replace(self, prefers_rows=kind))
             for kind in set(few.tolist())
@@ -81,8 +93,9 @@ class Evaluation:
     ) -> None:
         self.problem, self.kernels, self.whole = problem, kernels, Block(ALL, ALL)
         rows = problem.design.units.rows
+        adjust = partial(problem.adjust, rows)
         self._resolvers = {
-            features: KernelResolver(features.take_rows(rows), self.whole)
+            features: KernelResolver(features.take_rows(rows), self.whole, None, adjust)
             for features in dict.fromkeys(features for _, features in kernels)
         }
 

@@ -81,7 +81,8 @@ class Statistic:
         self.null = null
         self.parts: list[_Part] = []
         with np.errstate(over="ignore", invalid="ignore"):
-            matrices = list(self._store_factors(kernels, whole))
+            has_bins = null.n_rows > null.dense_rows and not prefers_rows
+            matrices = list(self._store_factors(kernels, whole, has_bins))
             self.binned: BinnedNull | Patterns | None = None
             by_rows = prefers_rows and self._affords_rows(len(matrices))
             if null.n_rows > null.dense_rows and not by_rows:
@@ -134,7 +135,7 @@ class Statistic:
         return own
 
     def _store_factors(
-        self, kernels: Sequence[tuple[Gram, np.ndarray]], whole: Block
+        self, kernels: Sequence[tuple[Gram, np.ndarray]], whole: Block, has_bins: bool
     ) -> Iterator[tuple[int, Gram]]:
         """Store the candidates that are best held as factors, and yield the others."""
         null, first = self.null, 0
@@ -154,7 +155,10 @@ class Statistic:
                 continue
             system = Eigensystem.of(gram, whole)
             values, others = values[..., ~plain], numbers[~plain].tolist()
-            if len(others) <= 4 and null.n_rows <= FEW_ROWS:
+            # In bins, a draw costs a factor its whole rank, and a matrix much less.
+            rank = system.features.shape[2]
+            is_wide = has_bins and not is_low_rank(rank, null.n_rows)
+            if len(others) <= 4 and (null.n_rows <= FEW_ROWS or is_wide):
                 yield from zip(others, system.grams(values), strict=True)
                 continue
             spectra = system.shrinkage(values)

@@ -13,10 +13,8 @@ from .._engine.storage import DENSE_ROWS
 from .columns import some_columns
 from .dependence import Rows, rows_for_response, rows_for_target
 from .design import Design, Note
-from .embedded import EmbeddedResponse
 from .identifiers import identifier_notes
-from .kinship import RelatedResponse
-from .responses import LinearResponse, LogisticResponse, Response, Scheme
+from .responses import LinearResponse, Response, Scheme
 from .sizes import trimmed
 from .survival import SurvivalResponse
 from .units import Units, deal
@@ -102,11 +100,7 @@ def _for_response(
     settings: Settings,
 ) -> Design:
     method, serial = settings.method, settings.serial
-    is_survival, is_related = (
-        isinstance(response, SurvivalResponse),
-        isinstance(response, RelatedResponse),
-    )
-    if (is_survival or is_related) and (clusters is not None or serial is True):
+    if response.has_own_units and (clusters is not None or serial is True):
         raise ValueError(
             "clusters and serial=True do not go with survival or kinship. Keep one row "
             "of each cluster; with kinship, let that say which rows belong together."
@@ -119,7 +113,7 @@ def _for_response(
         response = replace(response, features=X[:, :32])
     if serial is not True and clusters is not None:
         rows = Rows(Units.labelled(clusters.values))
-    elif X is None or is_survival or is_related:
+    elif X is None or response.has_own_units:
         rows = Rows(Units(features.n_rows))
     else:
         allows_signs = method in ("auto", "wild")
@@ -142,21 +136,12 @@ def _for_response(
     # Permutation fails where the spread is uneven. Signs fail where a few rows carry
     # the statistic, as when a group happens to lack a rare value of X.
     schemes: tuple[Scheme, ...] = (Scheme.PERMUTATION,)
-    # The spread of a kernel's features follows the covariates, each in its own way.
-    is_conditional = isinstance(response, EmbeddedResponse) and len(
-        response.adjusted_for
-    )
-    wants_signs = rows.blocks is not None or is_conditional
-    if is_survival:
-        schemes = (Scheme.FITTED_EVENTS,)
-    elif is_related:
-        schemes = (Scheme.SIGNS if method == "wild" else Scheme.PERMUTATION,)
-    elif isinstance(response, LogisticResponse):
-        schemes = (Scheme.FITTED_CLASSES if rows.blocks is None else Scheme.SIGNS,)
-    elif wants_signs and method != "wild" and features.has_rare_values():
+    if own := response.own_scheme(method):
+        schemes = (own,)
+    elif response.wants_signs and method != "wild" and features.has_rare_values():
         schemes = (Scheme.SIGNS, Scheme.PERMUTATION)
         notes.append(Note(f"X has rare values, {_BOTH}."))
-    elif wants_signs or method == "wild":
+    elif response.wants_signs or method == "wild":
         schemes = (Scheme.SIGNS,)
     elif units.differ_in_size and _suit_signs(response, settings):
         schemes = (Scheme.SIGNS, Scheme.PERMUTATION)
@@ -165,20 +150,8 @@ def _for_response(
         schemes = schemes if response.spread is None else (Scheme.STUDENTISED,)
     if Scheme.STUDENTISED in schemes or response.is_weighted:
         notes.append(Note("The spread of y follows the covariates, and is modelled."))
-    constant = "y is constant" + " in each stratum" * (response.strata is not None)
-    if is_survival:
-        assert response.values is not None
-        n_events = response.values[:, 1].sum()
-        notes.append(Note(f"y is survival, with {n_events:,.0f} events (Cox model)."))
-        constant = "y has no event with another row at risk"
-    if isinstance(response, RelatedResponse) and len(response.columns):
-        share = response.heritability
-        notes.append(Note(f"Kinship explains {share:.0%} of the variance (REML)."))
-    if response.is_flexible and len(response.adjusted_for) and len(response.columns):
-        if count := len(response.terms) - len(response.adjusted_for):
-            notes.append(Note(f"The covariates enter with {count} further term(s)."))
-        constant = "y is a function of the covariates"
-    return Design(units, response, schemes, settings.seed, tuple(notes), None, constant)
+    notes, why = [*notes, *map(Note, response.notes())], response.why_constant
+    return Design(units, response, schemes, settings.seed, tuple(notes), None, why)
 
 
 def _with_skat_warning(

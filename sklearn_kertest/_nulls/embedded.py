@@ -4,24 +4,22 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from .._data.columns import Column
-from .._engine.arrays import standardised
+from .._engine.arrays import standardised, to_device, to_host
 from .._engine.caching import cached_property
 from .._engine.gram import Gram
+from .._engine.points import Points
 from .._engine.seeds import Stream, generator
 from .._engine.spectral import smooth_functions
 from .._validation import same_value
-from .models import model_response
 from .regression import Regression
 from .responses import LinearResponse, NoResidualError, Scheme
 from .schemes import Null
 
-# Beyond this many rows, draws of several columns cost less in bins.
-_DENSE_ROWS = 512
 # One smooth function of the covariates for so many rows, up to so many.
-_ROWS_PER_FUNCTION, _MOST_FUNCTIONS = 12, 128
+_ROWS_PER_FUNCTION, _MOST_FUNCTIONS = 30, 128
+# The residuals of a column with fewer values would mostly show the covariates.
+_CONTINUOUS = 12
 
 
 @dataclass(frozen=True)
@@ -44,6 +42,11 @@ class EmbeddedResponse(LinearResponse):
     seed: int = 0
 
     spread = None
+
+    @property
+    def wants_signs(self) -> bool:
+        # The spread of a kernel's features follows the covariates, each in its own way.
+        return super().wants_signs or len(self.adjusted_for) > 0
 
     def number(self, kernel: object) -> int:
         """That of the part with this kernel, or else of the first."""
@@ -74,12 +77,6 @@ class EmbeddedResponse(LinearResponse):
             raise NoResidualError(self.count)
         return residuals
 
-    def null(self, scheme: Scheme, seed: int) -> Null:
-        null = super().null(scheme, seed)
-        if len(null.weights) > 1:
-            null.dense_rows = _DENSE_ROWS
-        return null
-
     def part_null(self, number: int, whole: Null, scheme: Scheme) -> Null:
         """The null of one part, with the terms and the draws of all."""
         if len(self.parts) == 1:
@@ -109,13 +106,22 @@ class EmbeddedResponse(LinearResponse):
         ]
 
 
-def embed_response(
-    embedded: tuple[np.ndarray, tuple[Part, ...]],
-    covariates: ArrayLike | None,
-    strata: ArrayLike | None,
-    is_flexible: bool,
-    seed: int,
-) -> EmbeddedResponse:
-    values, parts = embedded
-    plain = model_response(list(map(Column, values.T)), covariates, strata, is_flexible)
-    return plain.as_kind(EmbeddedResponse, parts=parts, seed=seed)
+def residual_points(
+    known: LinearResponse, rows: np.ndarray | None, points: Points
+) -> Points:
+    """The continuous columns, less the mean and the spread that covariates give them.
+
+    A kernel on these sees a dependence alike at all values of the covariates.
+    """
+    known = known if rows is None else known.take(rows)
+    if not (known.is_flexible and len(known.adjusted_for)) or points.values.ndim < 3:
+        return points
+    values = to_host(points.values).copy()
+    for columns in values:
+        steps = np.diff(np.sort(columns, axis=0), axis=0) > 1e-9
+        own = np.flatnonzero(steps.sum(axis=0) >= _CONTINUOUS)
+        if len(own):
+            left = replace(known, values=columns[:, own]).residuals
+            left = left * (left.std(axis=1, keepdims=True) > 1e-7)
+            columns[:, own] = left.T * columns[:, own].std(axis=0)
+    return Points(to_device(values, points.values), points.n_features)

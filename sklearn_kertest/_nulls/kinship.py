@@ -96,6 +96,21 @@ def _heritability(values: np.ndarray, y: np.ndarray, terms: np.ndarray) -> float
 class RelatedResponse(LinearResponse):
     """Numbers of covariance ``h·kinship + (1 − h)·I``, times any uneven spread."""
 
+    has_own_units = True
+
+    def own_scheme(self, method: str) -> Scheme:
+        return Scheme.SIGNS if method == "wild" else Scheme.PERMUTATION
+
+    def notes(self) -> list[str]:
+        if not len(self.columns):
+            return []
+        own = f"Kinship explains {self.heritability:.0%} of the variance (REML)."
+        return [own, *super().notes()]
+
+    @property
+    def heritability(self) -> float:
+        return self._model[0]
+
     @cached_property
     def _model(self) -> tuple[float, Array, np.ndarray, np.ndarray]:
         """h, the whitening matrix, a basis of the terms after it, and the residuals."""
@@ -117,10 +132,6 @@ class RelatedResponse(LinearResponse):
         root = root * scale[:, None]
         root = root.tocsr() if sparse.issparse(root) else root
         return share, root, basis, standardised((y - basis @ y @ basis)[:, None])
-
-    @property
-    def heritability(self) -> float:
-        return self._model[0]
 
     @property
     def residuals(self) -> np.ndarray:

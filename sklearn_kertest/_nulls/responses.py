@@ -153,6 +153,32 @@ class Response:
 class LinearResponse(Response):
     """Numbers or indicators, whose mean is linear in some terms of the covariates."""
 
+    #: Whether the model says how the rows depend on each other, or needs them single.
+    has_own_units = False
+
+    @property
+    def wants_signs(self) -> bool:
+        """Whether permuting the units would misjudge their spread."""
+        return self.blocks is not None
+
+    def own_scheme(self, method: str) -> Scheme | None:
+        """The scheme, if the model leaves no choice."""
+        return None
+
+    def notes(self) -> list[str]:
+        """What the summary should say of the fitted model."""
+        if not (self.is_flexible and len(self.adjusted_for) and len(self.columns)):
+            return []
+        count = len(self.terms) - len(self.adjusted_for)
+        return [f"The covariates enter with {count} non-linear term(s)."] * (count > 0)
+
+    @property
+    def why_constant(self) -> str:
+        """What it means if the weights are all zero."""
+        if self.is_flexible and len(self.adjusted_for) and len(self.columns):
+            return "y is a function of the covariates"
+        return "y is constant" + " in each stratum" * (self.strata is not None)
+
     @cached_property
     def columns(self) -> np.ndarray:
         """The response as standardised rows; none if it is constant."""
@@ -339,6 +365,9 @@ class LogisticResponse(LinearResponse):
     """Classes whose log odds are linear in some terms of the covariates."""
 
     spread = None
+
+    def own_scheme(self, method: str) -> Scheme:
+        return Scheme.FITTED_CLASSES if self.blocks is None else Scheme.SIGNS
 
     @cached_property
     def _codes(self) -> np.ndarray:

@@ -11,7 +11,7 @@ from .._engine.arrays import ALL, Index, whitened
 from .._engine.caching import cached_property
 from .._engine.forms import Form
 from .._engine.gram import Clusters
-from .._engine.storage import DENSE_ROWS, Storage
+from .._engine.storage import Storage
 from .arrangements import Arrangements, Classes, Shuffles, Signs
 from .logistic import newton_step
 
@@ -39,8 +39,6 @@ class Null(ABC):
     centres = True
     #: Whether the weights of every draw add up to zero.
     sums_to_zero = True
-    #: Up to this many rows, a draw visits each.
-    dense_rows = DENSE_ROWS
     #: What each unit of score on `basis` takes from each column, if not `basis` itself:
     #: (n_columns, n_columns × rank, n_rows). They are the last of the probes.
     steps: np.ndarray | None = None
@@ -54,6 +52,8 @@ class Null(ABC):
     ) -> None:
         self.weights, self.arrangements, self.basis = weights, arrangements, basis
         self.n_rows = weights.shape[1]
+        #: Up to this many rows, a draw visits each. Too few bins would blur the tail.
+        self.dense_rows = 640 if len(weights) == 1 else 512
         self.scale = (
             None if scale is None else scale / np.sqrt((scale**2).sum() / self.n_rows)
         )
@@ -314,7 +314,7 @@ class FittedNull(Null):
         if len(steps) == 1:
             self._duals = slice(len(self.probes), None)
         # With more columns only a table of bins needs their products with the kernel.
-        if len(steps) == 1 or n_rows > DENSE_ROWS:
+        if len(steps) == 1 or n_rows > self.dense_rows:
             self.probes = np.vstack([self.probes, steps.reshape(-1, n_rows)])
 
     @property

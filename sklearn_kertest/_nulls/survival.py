@@ -15,7 +15,19 @@ from .schemes import EventNull, Null
 class SurvivalResponse(LinearResponse):
     """`values` are times and event flags; the log hazard is linear in some terms."""
 
-    spread = None
+    spread, has_own_units = None, True
+
+    def own_scheme(self, method: str) -> Scheme:
+        return Scheme.FITTED_EVENTS
+
+    def notes(self) -> list[str]:
+        own = f"y is survival, with {self._events.sum():,.0f} events (Cox model)."
+        return [own, *super().notes()]
+
+    @property
+    def why_constant(self) -> str:
+        no_events = "y has no event with another row at risk"
+        return super().why_constant if len(self.columns) else no_events
 
     @property
     def _events(self) -> np.ndarray:

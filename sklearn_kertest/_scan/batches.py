@@ -204,22 +204,20 @@ class BatchRunner:
 
     def _capacity(self, width: int) -> int:
         """Enough sets to share the resamples, and few enough for the memory."""
-        n, numbers = self.features.n_rows, 0
-        if self.plan.problem.design.by_carriers:
+        problem, n, numbers = self.plan.problem, self.features.n_rows, 0
+        if problem.design.by_carriers:
             # The calls; among few rows, the tables of those sets that are followed far.
             return max(1, min(2**24, memory_budget() // 16) // (width * max(n, 4096)))
+        null = problem.design.nulls[0]
+        is_line = width == 1 and problem.draws_rows_of_lines
         for spec in self.plan.specs:
             rank = int(min(spec.rank(np.array([width]))[0], n))
             # Tiles hold one set. Even a fold of a half has over a third of the units.
-            if n > self.plan.problem.design.nulls[0].dense_rows and not is_low_rank(
-                rank, self.plan.problem.design.units.count // 3
+            if n > (DENSE_ROWS if is_line else null.dense_rows) and not is_low_rank(
+                rank, null.n_rows // 3
             ):
                 return 1
-            if (
-                width == 1
-                and LINE_ROWS <= n <= DENSE_ROWS
-                and factors_on_a_line(spec.kernel)
-            ):
+            if is_line and n >= LINE_ROWS and factors_on_a_line(spec.kernel):
                 rank = LINE_RANK
             # About how many float64 numbers one set keeps alive.
             numbers += n * (8 * spec.regularization.size + 2 * width)

@@ -39,14 +39,14 @@ from .._notebook import ShowsVerdict
 from .._routing import route, split_metadata
 from .._search import KernelSearchCV
 from .._search.data import SearchData, View
-from .._search.estimator import (
+from .._search.grid import SearchGrid, parameter_columns
+from .._search.planning import (
     count_fits,
     make_grid,
     plan_search,
     route_fit,
     suited_search,
 )
-from .._search.grid import SearchGrid, parameter_columns
 from .._validation import Seed, check_level, check_number, check_option, draw_seed
 from ..kernels import Variants
 from ..multitest import adjust_pvalues

@@ -40,6 +40,11 @@ _INDEPENDENCE: list[tuple[tuple[type, float] | None, _Table]] = [
     ((NormGaussian, 1.0), [(Gaussian, 0.5, [0.03]), (NormGaussian, 1.0, [None])]),
     ((_NarrowGaussian, 0.25), [(_NarrowGaussian, 0.125, [None])]),
 ]
+# Given covariates, fine kernels have heavy tails under random signs.
+_CONDITIONAL: list[tuple[tuple[type, float] | None, _Table]] = [
+    (None, [(Gaussian, 1.0, [None]), (Gaussian, 0.5, [0.1])]),
+    ((NormGaussian, 1.0), [(NormGaussian, 1.0, [None])]),
+]
 # Among fewer rows, the last pair has too few neighbours to earn its place.
 _FINE_ROWS = 100
 # For a kernel that the user has named.
@@ -69,16 +74,19 @@ def _on_y(test: HSICIndependence, kernel: tuple[type, float] | None) -> Params:
     return {"response_kernel": [_scaled(*kernel)]}
 
 
-def default_grid(test: BaseKernelTest, n_rows: int, regularise: bool) -> list[Params]:
+def default_grid(
+    test: BaseKernelTest, n_rows: int, regularise: bool, has_covariates: bool = False
+) -> list[Params]:
     """Kernels of several widths; around a named kernel, variations of that one."""
     stein = isinstance(test, KSDGoodnessOfFit)
     if test.kernel is None and stein:
         transform = getattr(kernel_of(test), "transform", None)
         return [{"kernel": [kernel]} for kernel in stein_kernels(transform)]
     if isinstance(test, HSICIndependence) and test.kernel is None:
+        tables = _CONDITIONAL if has_covariates else _INDEPENDENCE
         rows = [
             ({"kernel": [_scaled(kind, factor)]} | _on_y(test, on_y), values)
-            for on_y, table in _INDEPENDENCE[: 2 if n_rows < _FINE_ROWS else None]
+            for on_y, table in tables[: 2 if n_rows < _FINE_ROWS else None]
             for kind, factor, values in table
         ]
     elif test.kernel is None:

@@ -190,10 +190,13 @@ def test_named_dimensions(rng):
         (table, -table[["b", "a"]]),
     ):
         assert test.fit(X, gradients=gradients).statistic_ == pytest.approx(expected)
-    stacked = table.stack(sample=["chain", "draw"])
-    for X in table, stacked, xr.DataTree.from_dict({"posterior": table}):
-        assert test.fit(X, gradients=-table).statistic_ == pytest.approx(expected)
-        assert test.feature_names_in_.tolist() == ["a", "b[0]", "b[1]"]
+    tree = xr.DataTree.from_dict({"posterior": table})
+    assert test.fit(tree, gradients=-table).statistic_ == pytest.approx(expected)
+    stacked = table.stack(sample=["chain", "draw"]).isel(sample=slice(0, None, 7))
+    assert test.fit(stacked, gradients=-stacked).statistic_ == pytest.approx(
+        test.fit(stacked).statistic_
+    )
+    assert test.feature_names_in_.tolist() == ["a", "b[0]", "b[1]"]
     stuck = array.where(array.chain != 1, 0.5).assign_coords(chain=np.arange(30) + 100)
     with pytest.raises(ValueError, match="Chain 101 never moved"):
         test.fit(stuck)

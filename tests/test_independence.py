@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
 
@@ -135,6 +136,14 @@ def test_stability_needs_one_kernel_on_y(rng):
         param_grid={"regularization": [0.1, 0.01]}, estimator__method="permutation"
     )
     assert search.fit(X, y).pvalue_ < 0.01
+
+
+def test_sparse_columns_given_covariates(rng):
+    X = sparse.random_array((300, 400), density=0.06, format="csr", rng=rng)
+    y, z = rng.normal(size=(2, 300))
+    found = [hsic().fit(a, y, covariates=z).snr_ for a in (X, X.toarray())]
+    # The covariates' cosines are in float32.
+    assert_allclose(*found, atol=1e-5)
 
 
 def test_scans(rng):

@@ -274,9 +274,10 @@ def test_one_column_against_its_whole_matrix(n, law, rng):
     assert_allclose([test.statistic_, test.snr_], [whole.statistic_, whole.snr_], 1e-6)
 
 
-@each("form", ["${:,.2f}", "{:,.2f}", "{:.2f} %", "{:_.2f} €"])
+@each("form", ["${:,.2f}", "{:,.2f}", "{:.2f} %", "{:_.2f} €", "{:_.0f} €"])
 def test_amounts_as_text_are_numbers(rng, form):
     amounts = (rng.lognormal(7, size=N) * rng.choice([-1, 1], N)).round(2)
+    amounts = amounts.round() if ".0f" in form else amounts
     texts = list(map(form.format, amounts))
     if "€" in form:
         texts = [text.replace(".", ",").replace("_", ".") for text in texts]

@@ -278,12 +278,25 @@ def test_a_pole_does_not_derail_the_fit(rng, member):
     assert stats.kstest(X[:, 0], fitted.cdf).pvalue > 0.05
 
 
+def _by_entries(x):
+    gradient, size = np.zeros_like(x), 10 + x[0] ** 2 + x[1] ** 2 + x[2] ** 2
+    for j in range(3):
+        gradient[j] = -13 * x[j] / size
+    return gradient
+
+
+def test_a_log_density_is_no_gradient(rng):
+    with pytest.raises(ValueError, match="not the log density"):
+        ksd(stats.multivariate_normal().logpdf).fit(rng.normal(size=(50, 1)))
+
+
 @each(
     "of_one_point",
     [
         lambda x: -13 * x / (10 + np.sum(x**2)),
         lambda x: -13 * np.eye(3) @ x / (10 + x @ x),
         lambda x: -13 * np.array([x[0], x[1], x[2]]) / (10 + np.sum(x**2)),
+        _by_entries,
         lambda x: approx_fprime(x, lambda x: -6.5 * np.log(10 + x @ x)),
     ],
 )

@@ -18,7 +18,7 @@ def flatten_chains(X: Frame, gradients: Frame) -> tuple[Frame, Frame, Chains | N
 
     X is (chain, draw, column), (draw, chain, column), or has xarray's named dimensions.
     """
-    names, columns, X = None, None, _posterior(X)
+    names, columns, X, gradients = None, None, _posterior(X), _posterior(gradients)
     if {"chain", "draw"} <= set(getattr(X, "dims", ())):
         names, like, columns = X["chain"].to_numpy(), X, _column_names(X)
         X = _by_name(X, like)
@@ -47,8 +47,11 @@ def _posterior(X: Frame) -> Frame:
     if hasattr(type(X), "groups") and "posterior" in X:
         group = X["posterior"]
         return group.to_dataset() if hasattr(type(group), "groups") else group
-    is_stacked = "sample" in getattr(X, "dims", ()) and "chain" in X.coords
-    return X.unstack("sample") if is_stacked else X
+    if hasattr(type(X), "data_vars") and "sample" in X.dims and "chain" in X.coords:
+        # These may be any of the draws, so they are taken end to end.
+        X = X.reset_index("sample", drop=True).rename(sample="draw")
+        return X.expand_dims(chain=[0])
+    return X
 
 
 def _column_names(data: Frame) -> list[str] | None:

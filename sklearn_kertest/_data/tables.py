@@ -9,6 +9,7 @@ from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta, timezone
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -20,8 +21,8 @@ from .frames import Frame, has_plain_numbers, series_of
 # Text with at most so many kinds of word, such as "n/a", may be numbers with gaps.
 _MOST_WORDS = 3
 # Amounts as a spreadsheet writes them: "$1,234.50", "12.5%" and "1.234,50 €".
-_AMOUNT = re.compile(r"[-+]?(\d{1,3}(,\d{3})+|\d+)(\.\d+)?")
-_COMMA_AMOUNT = re.compile(r"[-+]?(\d{1,3}(\.\d{3})+|\d+),\d\d?")
+_POINT_AMOUNT = re.compile(r"[-+]?([1-9]\d{0,2}(,\d{3})+|\d+)(\.\d+)?")
+_COMMA_AMOUNT = re.compile(r"[-+]?([1-9]\d{0,2}(\.\d{3})+|\d+)(,\d+)?")
 _UNIT = re.compile(r"\s*[$€£¥₹%]\s*")
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
@@ -125,11 +126,6 @@ def _number(cell: object) -> tuple[float, bool] | None:
         # float() would read an identifier such as "10_2" as 102.
         with suppress(ValueError):
             return None if "_" in cell else (float(cell), False)
-        plain, n_units = _UNIT.subn("", cell.strip())
-        if n_units <= 1 and _AMOUNT.fullmatch(plain):
-            return float(plain.replace(",", "")), False
-        if n_units == 1 and _COMMA_AMOUNT.fullmatch(plain):
-            return float(plain.replace(".", "").replace(",", ".")), False
         with suppress(ValueError):
             cell = datetime.fromisoformat(cell.replace("Z", "+00:00"))
     # A period of pandas.
@@ -150,10 +146,29 @@ def _number(cell: object) -> tuple[float, bool] | None:
     return None
 
 
+def _with_amounts(cells: list[Hashable]) -> list[Hashable]:
+    """Amounts as numbers, by the one decimal sign that suits most of the column."""
+    texts = [cell for cell in cells if isinstance(cell, str)]
+    if not re.search(r"[,$€£¥₹%]", "".join(texts)):
+        return cells
+    by_point, by_comma = {}, {}
+    for text in texts:
+        plain, n_units = _UNIT.subn("", text.strip())
+        if n_units <= 1 and _POINT_AMOUNT.fullmatch(plain):
+            by_point[text] = float(plain.replace(",", ""))
+        # Without a unit, "1,2" may be a list of codes.
+        if n_units == 1 and _COMMA_AMOUNT.fullmatch(plain):
+            by_comma[text] = float(plain.replace(".", "").replace(",", "."))
+    # Where both fit, as in "1.234 €", a euro sign at the end goes with a comma.
+    has_comma = len(by_comma) + texts[0].endswith("€") / 2 > len(by_point)
+    amounts: Mapping[Any, float] = by_comma if has_comma else by_point
+    return [amounts.get(cell, cell) for cell in cells]
+
+
 def _parsed(cells: list[Hashable], lenient: bool) -> tuple[np.ndarray, bool] | None:
     """The cells as numbers, and whether they are dates; None if they are categories."""
     values, words, is_date = np.full(len(cells), np.nan), [], False
-    for code, cell in enumerate(cells):
+    for code, cell in enumerate(_with_amounts(cells)):
         if (found := _number(cell)) is not None:
             values[code], is_date = found[0], is_date or found[1]
             continue

@@ -1,5 +1,6 @@
 """A response that is seen through kernels: its columns are their leading features."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -20,6 +21,8 @@ from .schemes import Null
 _ROWS_PER_FUNCTION, _MOST_FUNCTIONS = 30, 128
 # The residuals of a column with fewer values would mostly show the covariates.
 _CONTINUOUS = 12
+# A larger sparse matrix stays as it is, since its residuals would fill it.
+_MOST_CELLS = 2**26
 
 
 @dataclass(frozen=True)
@@ -114,9 +117,10 @@ def residual_points(
     A kernel on these sees a dependence alike at all values of the covariates.
     """
     known = known if rows is None else known.take(rows)
-    if not (known.is_flexible and len(known.adjusted_for)) or points.values.ndim < 3:
+    is_vast = points.values.ndim == 2 and math.prod(points.values.shape) > _MOST_CELLS
+    if not (known.is_flexible and len(known.adjusted_for)) or is_vast:
         return points
-    values = to_host(points.values).copy()
+    values = to_host(points.dense()).copy()
     for columns in values:
         steps = np.diff(np.sort(columns, axis=0), axis=0) > 1e-9
         own = np.flatnonzero(steps.sum(axis=0) >= _CONTINUOUS)

@@ -28,7 +28,10 @@ def apply_gradient(
         return to_host(found) if is_on_device(found) else np.asarray(found)
 
     def one_by_one(rows: np.ndarray) -> np.ndarray:
-        return np.array([at_once(row).reshape(row.shape) for row in rows])
+        found = np.array(list(map(at_once, rows)))
+        if found.shape != rows.shape:
+            raise ValueError(f"{_OUTPUT} does not have the shape of its argument.")
+        return found
 
     try:
         gradients = check_gradients(function(X * 1.0), features, _OUTPUT)
@@ -43,16 +46,20 @@ def apply_gradient(
 
 
 def _check_not_mixed(at_once: Gradient, X: np.ndarray, gradients: np.ndarray) -> None:
-    try:
-        first, again = (at_once(X[1:3]).astype(float) for _ in range(2))
-    except Exception:  # It is tied to this number of rows.
-        return
-    # Estimates with noise of their own cannot be compared.
-    if first.shape != X[1:3].shape or not np.array_equal(first, again):
-        return
-    # By their sorted values, since a frame may have its columns in another order.
-    gaps = np.abs(np.sort(first) - np.sort(gradients[1:3]))
-    if gaps.max() > 1e-3 * np.abs(gradients).max():
+    """Two of the rows must get the same values without the others."""
+    # A function may be tied to the number of rows.
+    for rows in np.array([1, 2]), 1 + np.arange(len(X)) % 2:
+        try:
+            first, again = (at_once(X[rows]).astype(float) for _ in range(2))
+        except Exception:
+            continue
+        # Estimates with noise of their own cannot be compared.
+        if first.shape != X[rows].shape or not np.array_equal(first, again):
+            return
+        # By their sorted values, since a frame may have its columns in another order.
+        gaps = np.abs(np.sort(first) - np.sort(gradients[rows]))
+        if gaps.max() <= 1e-3 * np.abs(gradients).max():
+            return
         raise ValueError(
             "The gradient function gives a row another value among other rows. Write "
             "it for one point, or sum over axis=1 alone."

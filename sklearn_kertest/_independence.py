@@ -46,8 +46,8 @@ class HSICIndependence(BaseResponseTest):
         Of the kernel on X, as in :class:`KernelAssociationTest`.
     adjustment : {"auto", "linear"}, default="auto"
         What is taken out of both kernels: smooth functions of the covariates, or the
-        covariates as given. Under "auto", the default kernels see continuous columns
-        less the mean and the spread that the covariates give them.
+        covariates as given. Under "auto", the kernels see continuous columns less the
+        mean and the spread that the covariates give them (:doc:`/independence`).
     method : {"auto", "permutation", "wild"}, default="auto"
         As in :class:`KernelAssociationTest`. Given covariates, all use random signs.
     n_resamples : int, default=None

@@ -144,7 +144,8 @@ class KernelResolver:
     """Resolves kernels on one stack of sets, sharing transforms, distances and medians.
 
     Under a `measure` on curves, its grid is the transforms' grid, and a kernel without
-    a transform sees distances in L². `adjust` follows the default transform of a table.
+    a transform sees distances in L². `adjust` follows any transform, for the kernels
+    that take any real numbers.
     """
 
     def __init__(
@@ -197,6 +198,8 @@ class KernelResolver:
         features, whole = self._given, self.whole
         if kernel._takes_calls:
             mapped = Mapped(make_points(features.values, features.n_features))
+        elif isinstance(kernel, Distance):
+            mapped = Mapped(self._points)
         else:
             mapped = self.transformed(kernel.transform)
         points = kernel._prepare(mapped.points, features.labels, features.columns)
@@ -276,7 +279,7 @@ class KernelResolver:
         )
 
     def _call_per_set(self, kernel: Kernel) -> Gram:
-        points = self.transformed(None).points
+        points = self._points
 
         def block(block: Block) -> Array:
             left, right = (
@@ -311,6 +314,7 @@ class KernelResolver:
         else:
             with parallel_blas(self.features.is_large), on_host():
                 mapped = self._fit_transform(transform)
+        mapped = replace(mapped, points=self._adjust(mapped.points))
         self._mapped.append((transform, mapped))
         return mapped
 
@@ -338,7 +342,7 @@ class KernelResolver:
                 return scaler
             return FrozenEstimator(clone(scaler).keep(self.features, scaling))
 
-        return Mapped(self._adjust(scaling.apply(features, scaler.with_mean)), frozen)
+        return Mapped(scaling.apply(features, scaler.with_mean), frozen)
 
     def _scale(self, scaler: BaseEstimator) -> Mapped:
         """What a StandardScaler does, for all sets at once and on any device."""

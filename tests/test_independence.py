@@ -138,6 +138,13 @@ def test_stability_needs_one_kernel_on_y(rng):
     assert search.fit(X, y).pvalue_ < 0.01
 
 
+@pytest.mark.parametrize("kernel", [Gaussian(), Energy()], ids=repr)
+def test_named_kernels_see_residuals_too(rng, kernel):
+    data = (_null_data(rng, "tight covariates", 300) for _ in range(10))
+    test = hsic(kernel, kernel, n_resamples=199)
+    assert sum(test.fit(x[:, None], y, **z).reject_ for x, y, z in data) <= 3
+
+
 def test_sparse_columns_given_covariates(rng):
     X = sparse.random_array((300, 400), density=0.06, format="csr", rng=rng)
     y, z = rng.normal(size=(2, 300))

@@ -54,7 +54,7 @@ class Problem:
     prefers_rows: bool = False
     #: Where the resampled form is approximate: the true one for a kernel, if known.
     exact: Callable[[Design, KernelSpec, Gram], np.ndarray | None] | None = None
-    #: What becomes of some rows of a table, once the default transform has scaled them.
+    #: What becomes of some rows after a kernel's transform.
     adjust: Callable[[np.ndarray | None, Points], Points] = _as_they_are
 
     def take(self, units: np.ndarray) -> "Problem":

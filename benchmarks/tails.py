@@ -45,12 +45,16 @@ def reference():
         report(name, truth, repeat(single, SEEDS, *problem))
 
 
-def form_by_overlap(n, n_carriers, n_cases):
+def form_by_overlap(n, n_carriers, n_cases, with_diagonal=False):
     """For binary x and y: each overlap, its probability, and the SNR that it gives."""
     overlaps = np.arange(min(n_carriers, n_cases) + 1)
     chances = stats.hypergeom(n, n_carriers, n_cases).pmf(overlaps)
     a, b, m, k = overlaps, n_carriers - overlaps, n_cases, n - n_cases
     mmd = a * (a - 1) / m / (m - 1) + b * (b - 1) / k / (k - 1) - 2 * a * b / m / k
+    if with_diagonal:
+        # What the carriers' own squared weights add, on the scale of MMD².
+        own = (a - n_carriers * m / n) * (k - m) * (n - 1) / (m * k)
+        mmd = mmd + own * (n - 2) / (n * (m - 1) * (k - 1))
     return overlaps, chances, mmd / np.sqrt(chances @ mmd**2)
 
 
@@ -92,7 +96,9 @@ def maxima():
         flag = np.zeros(n)
         flag[np.flatnonzero((smooth[:, 0] == 0) & ~y)[:n_flags]] = 1
         # No row is in both, so the two overlaps are jointly hypergeometric.
-        first, second = (form_by_overlap(n, m, n_cases) for m in (n // 2, n_flags))
+        first = form_by_overlap(n, n // 2, n_cases)
+        # Linear keeps its diagonal on a column that is nearly constant.
+        second = form_by_overlap(n, n_flags, n_cases, with_diagonal=True)
         a, b = np.meshgrid(first[0], second[0], indexing="ij")
         law = stats.multivariate_hypergeom([n // 2, n_flags, n // 2 - n_flags], n_cases)
         chances = np.nan_to_num(law.pmf(np.stack([a, b, n_cases - a - b], axis=-1)))

@@ -222,6 +222,15 @@ def test_a_name_of_the_row_that_separates_the_groups_is_pointed_out(name, rng):
 
 
 @pytest.mark.filterwarnings("error")
+def test_a_marker_gene_among_read_counts_is_not_taken_for_an_id(rng):
+    X, y = rng.negative_binomial(10, 0.005, (N, 100)), np.arange(N) >= 40
+    X[y, 0] *= 20
+    assert "ID" not in clone(TEST).fit(X, y).summary()
+    with pytest.warns(UserWarning, match="like an ID"):
+        clone(TEST).fit(np.c_[X, np.arange(N)], y)
+
+
+@pytest.mark.filterwarnings("error")
 def test_an_id_as_text_changes_nothing(rng):
     X, y = pd.DataFrame({"x": rng.normal(size=N)}), np.arange(N) >= 40
     test = clone(TEST).fit(X.assign(user=[f"u{row}" for row in range(N)]), y)

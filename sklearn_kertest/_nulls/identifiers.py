@@ -8,6 +8,8 @@ from .design import Note
 
 # So many rows rule out most columns; among fewer, any column can look like a name.
 _FEW_ROWS = 16
+# A table with more columns of distinct whole numbers holds counts, such as reads.
+_MOST_IDS = 20
 
 
 def identifier_notes(features: Features, classes: np.ndarray | None) -> list[Note]:
@@ -24,7 +26,9 @@ def identifier_notes(features: Features, classes: np.ndarray | None) -> list[Not
         elif classes is not None and n_levels >= 10:
             cells = np.unique(np.c_[codes, classes][codes < n_levels], axis=0)
             separating += [place] * (len(cells) == n_levels)
-    for place in _candidates(features, classes):
+    candidates = _candidates(features, classes)
+    holds_counts = bool(candidates) and _holds_counts(features)
+    for place in candidates:
         values = features.cells([0], [place])[0]
         steps, n_distinct = np.diff(values), len(np.unique(values))
         is_counter = np.mean(np.isclose(steps, steps[0])) > 0.9 and steps[0] > 0
@@ -32,6 +36,7 @@ def identifier_notes(features: Features, classes: np.ndarray | None) -> list[Not
             # Epoch seconds come as plain numbers, and are told by their order.
             is_stamp = values[0] > 1e9 and np.all(steps >= 0)
             is_id = np.all(values % 1 == 0) and n_distinct > 0.9 * len(values)
+            is_id = is_id and not holds_counts
             if is_counter or is_stamp or is_id or place in features.schema.dates:
                 separating.append(place)
         elif is_counter and steps[0] == 1:
@@ -69,6 +74,12 @@ def _candidates(features: Features, classes: np.ndarray | None) -> list[int]:
     return [
         j for j in np.flatnonzero(found).tolist() if j not in features.schema.levels
     ]
+
+
+def _holds_counts(features: Features) -> bool:
+    first = np.sort(to_host(features.matrix()[:_FEW_ROWS, :]), axis=0)
+    is_whole = (first == np.rint(first)).all(axis=0)
+    return np.sum(is_whole & (first[1:] > first[:-1]).all(axis=0)) > _MOST_IDS
 
 
 def _separates(table: np.ndarray, classes: np.ndarray) -> np.ndarray:
